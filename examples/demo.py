@@ -1,0 +1,105 @@
+"""The same jobs under three Sentry set-ups, and then an outage. Needs no account or service.
+
+The jobs make real requests to a flaky server on this machine, and the real SDK sends to a local
+sink, where its events are counted. With `--dsn`, this library's events go to that server instead.
+"""
+
+import argparse
+import logging
+import tempfile
+import uuid
+from contextlib import nullcontext
+from itertools import pairwise
+from pathlib import Path
+
+import requests
+import sentry_sdk
+from loopback import Sink, Upstream
+
+import frequent_failure
+from frequent_failure import attempt, before_send, transient
+from frequent_failure._cli import main as command_line
+
+JOBS, BUDGET, OUTAGE = 5, 4, 1000
+
+
+def fetch_picture(url):
+    response = requests.get(url, timeout=5)
+    response.raise_for_status()
+
+
+def resize_picture(url):
+    fetch_picture(url)
+    return {}["width"]
+
+
+def send_receipt(url):
+    fetch_picture(url)
+
+
+def work(job, url, budget, ours):
+    """A small job runner. Like most, it hands every failed run to Sentry."""
+    for number in range(1, budget + 1):
+        try:
+            with attempt(number, of=budget) if ours else nullcontext():
+                return job(url)
+        except KeyError:
+            return sentry_sdk.capture_exception()  # a bug is not worth a retry
+        except Exception:
+            sentry_sdk.capture_exception()
+
+
+CASES = [
+    (f"{JOBS} jobs heal on run 3", fetch_picture, "503,drop,200", JOBS, BUDGET),
+    (f"{JOBS} jobs never heal", fetch_picture, "503", JOBS, BUDGET),
+    (f"{JOBS} jobs have a real bug", resize_picture, "200", JOBS, BUDGET),
+    (f"{OUTAGE:,} jobs die in an outage", send_receipt, "503", OUTAGE, 1),
+]
+SET_UPS = {
+    "stock Sentry": {},
+    "ignore_errors": {"ignore_errors": [requests.RequestException]},
+    "frequent-failure": {"before_send": before_send},
+}
+
+
+def run(set_up, upstream, sink, dsn=None):
+    """The number of events for each case."""
+    ours = set_up == "frequent-failure"
+    sentry_sdk.init(
+        dsn or sink.dsn,
+        auto_enabling_integrations=False,
+        transport_queue_size=2 * OUTAGE,
+        project_root=str(Path(__file__).parent),
+        **SET_UPS[set_up],
+    )
+    totals = [len(sink.events)]
+    for _, function, script, jobs, budget in CASES:
+        job = transient(function) if ours else function
+        for _ in range(jobs):
+            work(job, f"{upstream.url}/{uuid.uuid4().hex[:6]}?script={script}", budget, ours)
+        sentry_sdk.flush(60)
+        totals.append(len(sink.events))
+    return [after - before for before, after in pairwise(totals)]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--dsn")
+    dsn = parser.parse_args().dsn
+    logging.getLogger("frequent_failure").setLevel(logging.ERROR)
+    with Upstream() as upstream, Sink() as sink, tempfile.TemporaryDirectory() as folder:
+        ledger = f"sqlite:///{folder}/ledger.db"
+        frequent_failure.configure(ledger=ledger)
+        if dsn:
+            run("frequent-failure", upstream, sink, dsn)
+        else:
+            columns = [run(set_up, upstream, sink) for set_up in SET_UPS]
+            print(f"{'Sentry events':28}" + "".join(f"{name:>18}" for name in SET_UPS))
+            for (title, *_), *counts in zip(CASES, *columns, strict=True):
+                print(f"{title:28}" + "".join(f"{count:>18,}" for count in counts))
+        print("\n$ frequent-failure report")
+        command_line(["report", "--ledger", ledger])
+
+
+if __name__ == "__main__":
+    main()

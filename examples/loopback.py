@@ -1,0 +1,80 @@
+"""Two servers on this machine for the examples and tests: a flaky upstream, and a fake Sentry."""
+
+import gzip
+import json
+import threading
+import time
+from collections import defaultdict
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, urlsplit
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 128
+
+    def __init__(self):
+        server = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_GET(self):
+                status, headers = server.answer(self)
+                if status is not None:
+                    self.send_response(status)
+                    for name, value in {**headers, "Content-Length": "0"}.items():
+                        self.send_header(name, value)
+                    self.end_headers()
+
+            do_POST = do_GET
+
+            def log_message(self, *args):
+                pass
+
+        super().__init__(("127.0.0.1", 0), Handler)
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def __exit__(self, *exc_info):
+        self.shutdown()
+        self.server_close()
+
+
+class Upstream(_Server):
+    """`/name?script=503,drop,200` answers each request for `name` with the next step, and then
+    repeats the last. `drop` hangs up, and `429:2` adds `Retry-After: 2`."""
+
+    def __init__(self):
+        self.hits = defaultdict(list)  # name -> the time of each request
+        super().__init__()
+        self.url = f"http://127.0.0.1:{self.server_port}"
+
+    def answer(self, request):
+        url = urlsplit(request.path)
+        hits = self.hits[url.path.lstrip("/")]
+        hits.append(time.time())
+        script = parse_qs(url.query).get("script", ["200"])[0].split(",")
+        status, _, retry_after = script[min(len(hits), len(script)) - 1].partition(":")
+        headers = {"Retry-After": retry_after} if retry_after else {}
+        return (None if status == "drop" else int(status)), headers
+
+
+class Sink(_Server):
+    """Keeps the error events that the SDK posts to `dsn`."""
+
+    def __init__(self):
+        self.events = []
+        super().__init__()
+        self.dsn = f"http://key@127.0.0.1:{self.server_port}/1"
+
+    def answer(self, request):
+        body = request.rfile.read(int(request.headers["Content-Length"]))
+        encoding = request.headers.get("Content-Encoding")
+        if encoding == "gzip":
+            body = gzip.decompress(body)
+        elif encoding == "br":  # the SDK chooses this wherever brotli is installed
+            import brotli
+
+            body = brotli.decompress(body)
+        _, *items = body.splitlines()
+        for header, payload in zip(items[::2], items[1::2], strict=False):
+            if json.loads(header)["type"] == "event":
+                self.events.append(json.loads(payload))
+        return 200, {}

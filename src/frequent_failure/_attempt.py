@@ -1,0 +1,69 @@
+"""`attempt`: any loop as a known runner."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ._error import FrequentFailureError
+from ._guard import Guard
+from ._run import Run, current, supervise
+
+
+@contextmanager
+def attempt(number: int | str, of: int | str | None) -> Iterator[None]:
+    """Say that decorated jobs called in this block are on run `number` of `of`, counting from 1.
+
+        with attempt(message["Attributes"]["ApproximateReceiveCount"], of=5):
+            deliver(message)
+
+    Before the last run a listed error comes out as a quiet `FrequentFailureError`. On the last it
+    comes out as itself, and is reported. `of=None` means that the loop never gives up.
+    """
+    loop = _Loop(_count("number", number), None if of is None else _count("of", of))
+    outer = current.get()
+    current.set(loop)
+    try:
+        yield
+    finally:
+        loop.over = True
+        current.set(outer)
+
+
+def _count(name: str, value: int | str) -> int:
+    # Queues and environments hand their counters over as text.
+    if not str(value).strip().isdecimal() or int(value) < 1:
+        raise ValueError(f"attempt's {name} counts runs from 1, so it cannot be {value!r}")
+    return int(value)
+
+
+class _Loop:
+    over = False
+
+    def __init__(self, number: int, of: int | None) -> None:
+        self.number = number
+        self.goes_on = of is None or number < of
+
+    def adopt(self, guard: Guard) -> Callable[..., Any] | None:
+        """The outermost decorated call is the job. What it calls sees its `Run`, not this loop."""
+        if self.over:
+            return None
+        return supervise(guard.wrapper, lambda *args, **kwargs: _Turn(self, guard, args, kwargs))
+
+
+class _Turn(Run):
+    def __init__(
+        self, loop: _Loop, guard: Guard, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
+        super().__init__(guard.wrapper, guard.name, None, args, kwargs)
+        self._loop = loop
+
+    async def count(self) -> int:
+        return self._loop.number
+
+    async def retry(
+        self, error: FrequentFailureError, wait: float, queue: str | None
+    ) -> BaseException | None:
+        return await self.leave(error, ask=True)
+
+    async def leave(self, error: FrequentFailureError, ask: bool) -> BaseException | None:
+        return error if self._loop.goes_on else None

@@ -1,0 +1,37 @@
+"""Bounded walks over causes and exception groups."""
+
+from collections.abc import Callable, Iterator
+
+MAX_LINKS = 100
+
+
+def follow(
+    error: BaseException, step: Callable[[BaseException], BaseException | None]
+) -> Iterator[BaseException]:
+    """`error` and what `step` leads to from it, up to a cycle or `MAX_LINKS`."""
+    seen: set[int] = set()
+    link: BaseException | None = error
+    while link is not None and id(link) not in seen and len(seen) < MAX_LINKS:
+        seen.add(id(link))
+        yield link
+        link = step(link)
+
+
+def is_group(error: BaseException) -> bool:
+    # By name, to take in the backport that Python 3.10 uses.
+    return any(base.__name__ == "BaseExceptionGroup" for base in type(error).__mro__)
+
+
+def leaves(error: BaseException) -> list[BaseException]:
+    """The members of a group at any depth, or else the error alone."""
+    found, seen, waiting = [], set(), [error]
+    while waiting:
+        member = waiting.pop()
+        if id(member) in seen:
+            continue
+        seen.add(id(member))
+        if is_group(member):
+            waiting.extend(reversed(member.exceptions))  # type: ignore[attr-defined]
+        else:
+            found.append(member)
+    return found

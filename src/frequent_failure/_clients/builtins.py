@@ -1,0 +1,31 @@
+"""Errors from the operating system, at the root of most faults."""
+
+import errno
+import re
+
+from . import TRANSIENT, Reading, proxy_reply
+
+_UNREACHABLE = {
+    errno.ENETDOWN,
+    errno.ENETRESET,
+    errno.ENETUNREACH,
+    errno.EHOSTDOWN,
+    errno.EHOSTUNREACH,
+    errno.EADDRNOTAVAIL,
+}
+_NO_CONNECTION = {*_UNREACHABLE, errno.ECONNREFUSED, errno.ECONNRESET, errno.ETIMEDOUT}
+
+
+def read(error: BaseException) -> Reading | None:
+    if isinstance(error, (ConnectionError, TimeoutError)):
+        return TRANSIENT
+    if not isinstance(error, OSError):
+        return None
+    if error.errno in _UNREACHABLE:
+        return TRANSIENT
+    text = str(error)[:4000]
+    if text.startswith("Tunnel connection failed"):  # from http.client
+        return proxy_reply(text)
+    if text.startswith("Multiple exceptions"):  # from asyncio, for a host with several addresses
+        return Reading(any(int(n) in _NO_CONNECTION for n in re.findall(r"Errno (\d+)", text)))
+    return None

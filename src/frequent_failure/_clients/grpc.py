@@ -1,0 +1,17 @@
+import grpc
+
+from . import PERMANENT, Reading, mentions
+
+_BAD_TLS = ("certificate", "wrong_version_number", "peer name", "hostname verification")
+
+
+def read(error: BaseException) -> Reading:
+    if not (isinstance(error, grpc.RpcError) and hasattr(error, "code")):
+        return PERMANENT
+    code = error.code()
+    if code == grpc.StatusCode.UNAVAILABLE:
+        return Reading(not mentions(error.details(), *_BAD_TLS))
+    if code == grpc.StatusCode.RESOURCE_EXHAUSTED:
+        # A message over the size limit will be as large next time.
+        return Reading(not mentions(error.details(), "larger than max"))
+    return Reading(code == grpc.StatusCode.DEADLINE_EXCEEDED)

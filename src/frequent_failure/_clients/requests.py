@@ -1,0 +1,16 @@
+from requests import exceptions
+
+from . import PERMANENT, TRANSIENT, Reading, response, wrapper
+
+
+def read(error: BaseException) -> Reading:
+    if isinstance(error, exceptions.HTTPError) and error.response is not None:
+        return response(error.response.status_code, error.response.headers)
+    if isinstance(error, exceptions.Timeout):
+        return TRANSIENT
+    if isinstance(error, (exceptions.SSLError, exceptions.RetryError)):
+        return wrapper(error, alone=False)
+    if isinstance(error, (exceptions.ConnectionError, exceptions.ChunkedEncodingError)):
+        return wrapper(error, alone=True)
+    # The class itself is a base that SDKs raise their own errors from.
+    return PERMANENT if error.__cause__ is None else Reading(False, error.__cause__)

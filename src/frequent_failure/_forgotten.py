@@ -1,0 +1,80 @@
+"""A job under a runner whose `install` was never called. That may cost quiet, and nothing else."""
+
+import sys
+from functools import cache
+from traceback import walk_stack, walk_tb
+from typing import Any, NamedTuple
+
+from . import _events, _outcomes, _plugins
+from ._error import wrap
+from ._failure import Failure
+from ._log import Shield, log
+
+
+class Forgotten(NamedTuple):
+    """An adapter's answer, when it finds its runner at work without it."""
+
+    line: str
+    #: The runner's own filter knows the original error, and would not know the wrapper.
+    wants_original: bool = False
+    #: Sentry's integration for this runner reports dead jobs, and only those.
+    reports_deaths: bool = False
+
+
+class Stack:
+    """What lies around a failure: the modules that called it, and the tasks that are running."""
+
+    def __init__(self, error: BaseException) -> None:
+        self.modules: set[str] = set()
+        self._declared: list[object] = []
+        for frame, _ in walk_stack(sys._getframe()):
+            self.modules.add(frame.f_globals.get("__name__", ""))
+            # A task decorator leaves the task under the name of the function that it runs.
+            self._declared.append(frame.f_globals.get(frame.f_code.co_name))
+        for frame, _ in walk_tb(error.__traceback__):
+            self._declared.insert(0, frame.f_globals.get(frame.f_code.co_name))
+
+    def task(self, kind: type) -> Any:
+        """The outermost task of this class."""
+        return next((t for t in reversed(self._declared) if issubclass(type(t), kind)), None)
+
+    def packages(self) -> set[str]:
+        kinds = {kind.__module__ for kind in set(map(type, self._declared))}
+        return set(map(_plugins.package_of, self.modules | kinds))
+
+
+def without_install(failure: Failure) -> BaseException | None:
+    """What the job should raise, or `None` if no runner is at work here."""
+    runners = [name for name in _plugins.known("runners") if name in sys.modules]
+    if not runners:
+        return None
+    with Shield("looking for a runner"):
+        stack = Stack(failure.error)
+        for runner in sorted(stack.packages().intersection(runners)):
+            if found := _plugins.load("runners", runner).forgotten(stack, failure.error):
+                return _speak_up(failure, runner, found)
+    return None
+
+
+def _speak_up(failure: Failure, runner: str, found: Forgotten) -> BaseException:
+    _warn(runner, found.line)
+    if found.reports_deaths and _events.has_integration(runner):
+        failure.loud = True
+    else:
+        why = f"may not be retried: frequent_failure.runners.{runner}.install was never called"
+        _outcomes.report(failure, "still_failing", why)
+    if not found.wants_original:
+        return wrap(failure)
+    failure.mark(failure.error)
+    return failure.error
+
+
+@cache
+def _warn(runner: str, line: str) -> None:
+    log.warning(
+        "A job is running under %s, whose retries we cannot see. Add to the worker's set-up: "
+        "from frequent_failure.runners.%s import install; %s",
+        runner,
+        runner,
+        line,
+    )

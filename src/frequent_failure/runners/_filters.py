@@ -1,0 +1,20 @@
+"""Keeps a runner's own exception filters working."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from .._error import FrequentFailureError, unwrap
+
+
+def for_filter(
+    error: FrequentFailureError, accepts: Callable[[BaseException], object]
+) -> BaseException:
+    """What to show a filter: the original, unless it asks for `FrequentFailureError` by name.
+
+    A filter that takes any error but the original would take the wrapper too, and must not get it.
+    """
+    original = unwrap(error)
+    with suppress(Exception):  # a predicate need not expect these
+        if not accepts(original) and accepts(error) and not accepts(Exception()):
+            return error
+    return original

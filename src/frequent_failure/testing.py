@@ -1,0 +1,69 @@
+"""The `failures` fixture. pytest finds it by itself once this package is installed.
+
+def test_an_outage_is_reported_once(failures):
+    with pytest.raises(ConnectionError):
+        deliver(42)
+    assert len(failures.events) == 1
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from . import _safety_net
+from ._hook import before_send
+from ._records import Decision
+from ._settings import settings
+
+if TYPE_CHECKING:
+    from sentry_sdk.envelope import Envelope
+
+__all__ = ["Failures", "failures"]
+
+
+@dataclass
+class Failures:
+    #: The events that Sentry would have received.
+    events: list[dict[str, Any]] = field(default_factory=list)
+    #: Every decision, as `configure(on_failure=...)` gets it.
+    decisions: list[Decision] = field(default_factory=list)
+
+    def exit(self) -> None:
+        """Report what would be reported if the process ended now."""
+        _safety_net.report_unresolved()
+
+
+@pytest.fixture
+def failures() -> Iterator[Failures]:
+    """No waits, fresh state, and a real Sentry client that sends to `failures.events`."""
+    import sentry_sdk
+    from sentry_sdk.transport import Transport
+
+    seen = Failures()
+
+    class Sink(Transport):
+        def capture_envelope(self, envelope: "Envelope") -> None:
+            if event := envelope.get_event():
+                seen.events.append(dict(event))
+
+    client = sentry_sdk.Client(
+        "http://test@localhost/1",
+        transport=Sink,
+        before_send=before_send,
+        auto_enabling_integrations=False,  # importing them all would take seconds
+    )
+    scope = sentry_sdk.get_global_scope()
+    their_client, their_settings = scope.client, dict(vars(settings))
+    scope.set_client(client)
+    settings.for_a_test(seen.decisions.append)
+    _safety_net.reset()
+    try:
+        with sentry_sdk.isolation_scope():
+            yield seen
+    finally:
+        _safety_net.reset()
+        vars(settings).update(their_settings)
+        scope.set_client(their_client)
+        client.close()

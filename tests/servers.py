@@ -1,0 +1,96 @@
+"""Real servers on free loopback ports, started and stopped by the tests."""
+
+import glob
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+
+import pytest
+
+
+def missing(what):
+    if os.environ.get("CI") == "true":
+        pytest.fail(f"{what} is missing, and CI may not skip")
+    pytest.skip(f"{what} is missing: `make test` installs it where it can")
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_for(condition, what="", timeout=60):
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"timed out: {what() if callable(what) else what}"
+        time.sleep(0.05)
+    return result
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+class _Process:
+    def _start(self, command, **options):
+        self.process = subprocess.Popen(
+            command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options
+        )
+        wait_for(lambda: self.process.poll() is not None or is_listening(self.port), command)
+        assert self.process.poll() is None, f"{command} did not start"
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exc_info):
+        self.stop()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+class RedisServer(_Process):
+    def __init__(self, *options, folder=None):
+        program = shutil.which("redis-server") or missing("redis-server")
+        self.port, self.folder = free_port(), folder or tempfile.mkdtemp()
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+        listen = ["--bind", "127.0.0.1", "--port", str(self.port)]
+        self._start([program, *listen, "--save", "", "--dir", self.folder, *options])
+
+    def client(self):
+        import redis
+
+        return redis.Redis.from_url(self.url)
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+
+class PostgresServer(_Process):
+    """Its superuser is `postgres`, with the password `secret`."""
+
+    def __init__(self, *options):
+        debian = glob.glob("/usr/lib/postgresql/*/bin/initdb")
+        initdb = max(debian, default=None) or shutil.which("initdb") or missing("PostgreSQL")
+        self.port, self.folder = free_port(), tempfile.mkdtemp()
+        owner = {"cwd": self.folder}
+        with open(f"{self.folder}/password", "w") as file:
+            file.write("secret")
+        if os.geteuid() == 0:  # it refuses to run as root
+            owner["user"] = "nobody"
+            shutil.chown(self.folder, "nobody")
+        create = [initdb, "data", "-NU", "postgres", "-A", "scram-sha-256", "--pwfile=password"]
+        subprocess.run([*create, "--locale=C"], check=True, capture_output=True, **owner)
+        listen = ["-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
+        postgres = os.path.join(os.path.dirname(initdb), "postgres")
+        self._start([postgres, "-D", "data", *listen, *options], **owner)
+        ready = [os.path.join(os.path.dirname(initdb), "pg_isready"), "-q", *listen[:4]]
+        wait_for(lambda: subprocess.run(ready).returncode == 0, "PostgreSQL")
+
+    def stop(self):
+        self.process.send_signal(3)  # an immediate shutdown, children and all
+        self.process.wait()
