@@ -77,17 +77,19 @@ class PostgresServer(_Process):
         debian = glob.glob("/usr/lib/postgresql/*/bin/initdb")
         initdb = max(debian, default=None) or shutil.which("initdb") or missing("PostgreSQL")
         self.port, self.folder = free_port(), tempfile.mkdtemp()
-        owner = {"cwd": self.folder}
+        owner = []
         with open(f"{self.folder}/password", "w") as file:
             file.write("secret")
         if os.geteuid() == 0:  # it refuses to run as root
-            owner["user"] = "nobody"
+            # Not `Popen(user=...)`, which forks, and gRPC's threads do not survive that.
+            owner = ["setpriv", "--reuid=nobody"]
             shutil.chown(self.folder, "nobody")
         create = [initdb, "data", "-NU", "postgres", "-A", "scram-sha-256", "--pwfile=password"]
-        subprocess.run([*create, "--locale=C"], check=True, capture_output=True, **owner)
+        create += ["--locale=C", "--encoding=UTF8"]
+        subprocess.run([*owner, *create], check=True, capture_output=True, cwd=self.folder)
         listen = ["-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
         postgres = os.path.join(os.path.dirname(initdb), "postgres")
-        self._start([postgres, "-D", "data", *listen, *options], **owner)
+        self._start([*owner, postgres, "-D", "data", *listen, *options], cwd=self.folder)
         ready = [os.path.join(os.path.dirname(initdb), "pg_isready"), "-q", *listen[:4]]
         wait_for(lambda: subprocess.run(ready).returncode == 0, "PostgreSQL")
 

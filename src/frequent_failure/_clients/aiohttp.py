@@ -24,7 +24,7 @@ def read(error: BaseException) -> Reading:
         return wrapper(error, alone=mentions(error, "not completed"))
     if isinstance(error, (aiohttp.ClientSSLError, aiohttp.ServerFingerprintMismatch)):
         return wrapper(error, alone=False)
-    if isinstance(error, aiohttp.ClientConnectorDNSError):
+    if type(error).__name__ == "ClientConnectorDNSError":  # by name, as it is new in 3.10
         return TRANSIENT
     if isinstance(error, aiohttp.ClientConnectionError):
         return wrapper(error, alone=True)

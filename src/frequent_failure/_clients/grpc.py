@@ -2,7 +2,13 @@ import grpc
 
 from . import PERMANENT, Reading, mentions
 
-_BAD_TLS = ("certificate", "wrong_version_number", "peer name", "hostname verification")
+_BAD_TLS = (
+    "certificate",
+    "peer name",
+    "hostname verification",
+    "wrong_version_number",
+    "tsi_data_corrupted",  # all that is left of the server's alert for a missing client certificate
+)
 
 
 def read(error: BaseException) -> Reading:

@@ -10,8 +10,6 @@ def read(error: BaseException) -> Reading:
     if isinstance(error, smtplib.SMTPRecipientsRefused):
         return Reading({code // 100 for code, _ in error.recipients.values()} == {4})
     if isinstance(error, smtplib.SMTPServerDisconnected):
-        if "run connect() first" in str(error):
-            return PERMANENT
         # A refused client certificate surfaces as a disconnect, raised without `from`.
         context = error.__context__
         return Reading(True, context if isinstance(context, ssl.SSLError) else None)

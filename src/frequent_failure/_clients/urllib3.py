@@ -8,6 +8,8 @@ from . import PERMANENT, TRANSIENT, Reading, response, wrapper
 def read(error: BaseException) -> Reading:
     if isinstance(error, exceptions.MaxRetryError):
         return wrapper(error, error.reason, alone=False)
+    if isinstance(error, (exceptions.IncompleteRead, exceptions.InvalidChunkLength)):
+        return TRANSIENT
     if isinstance(error, exceptions.ResponseError):
         # An exhausted Retry keeps the status only in its text. A redirect loop has none.
         status = re.search(r"too many (\d{3}) error responses", str(error))
@@ -18,6 +20,4 @@ def read(error: BaseException) -> Reading:
         return wrapper(error, alone=True)
     if isinstance(error, exceptions.SSLError):
         return wrapper(error, alone=False)
-    if isinstance(error, exceptions.InvalidChunkLength):
-        return TRANSIENT
     return Reading(isinstance(error, (exceptions.TimeoutError, exceptions.EmptyPoolError)))

@@ -1,0 +1,106 @@
+"""Loopback servers that misbehave in one way each."""
+
+import socket
+import ssl
+import struct
+import tempfile
+import threading
+from contextlib import ExitStack, suppress
+from datetime import datetime
+
+import trustme
+
+
+def reset(connection):
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+
+def listen_out(connection):
+    """Keep the line open until the client leaves."""
+    while connection.recv(65536):
+        pass
+
+
+def reply(data, then=None):
+    """Read a request, send `data`, and hang up."""
+
+    def behave(connection):
+        connection.recv(65536)
+        connection.sendall(data)
+        if then:
+            then(connection)
+
+    return behave
+
+
+def http(status=200, body=b"{}", **headers):
+    headers = {"Content-Length": len(body), "Connection": "close", **headers}
+    lines = "".join(f"{k.replace('_', '-')}: {v}\r\n" for k, v in headers.items() if v is not None)
+    return f"HTTP/1.1 {status} Status\r\n{lines}\r\n".encode() + body
+
+
+class Wire(ExitStack):
+    def __init__(self):
+        super().__init__()
+        self.folder = self.enter_context(tempfile.TemporaryDirectory())
+        self.authority = trustme.CA()
+        self.ca_file = f"{self.folder}/ca.pem"
+        self.authority.cert_pem.write_to_path(self.ca_file)
+
+    def trust(self):
+        return ssl.create_default_context(cafile=self.ca_file)
+
+    def certificate(self, fault=None):
+        authority = trustme.CA() if fault == "untrusted certificate" else self.authority
+        host = "other.invalid" if fault == "wrong-host certificate" else "127.0.0.1"
+        dates = {}
+        if fault == "expired certificate":
+            dates = {"not_before": datetime(2020, 1, 1), "not_after": datetime(2020, 2, 1)}
+        return authority.issue_cert(host, **dates)
+
+    def refusing(self):
+        listener = self.enter_context(socket.socket())
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+    def backlogged(self):
+        """A port whose queue is full, so that a connection times out."""
+        listener = self.enter_context(socket.create_server(("127.0.0.1", 0), backlog=0))
+        for _ in range(3):
+            filler = self.enter_context(socket.socket())
+            filler.setblocking(False)
+            filler.connect_ex(listener.getsockname())
+        return listener.getsockname()[1]
+
+    def serve(self, behave):
+        listener = self.enter_context(socket.create_server(("127.0.0.1", 0)))
+        self.callback(listener.shutdown, socket.SHUT_RDWR)
+
+        def handle(connection):
+            with suppress(OSError), connection:
+                connection.settimeout(10)
+                behave(connection)
+
+        def accept():
+            with suppress(OSError):
+                while True:
+                    threading.Thread(target=handle, args=listener.accept()[:1], daemon=True).start()
+
+        threading.Thread(target=accept, daemon=True).start()
+        return listener.getsockname()[1]
+
+    def serve_tls(self, fault):
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        context.set_alpn_protocols(["http/1.1", "h2"])
+        self.certificate(fault).configure_cert(context)
+        if fault == "missing client certificate":
+            context.verify_mode = ssl.CERT_REQUIRED
+            self.authority.configure_trust(context)
+
+        def behave(connection):
+            # The line stays open afterwards, or a reset could overtake the TLS alert.
+            with suppress(OSError), context.wrap_socket(connection.dup(), server_side=True) as tls:
+                reply(http())(tls)
+            listen_out(connection)
+
+        return self.serve(behave)
