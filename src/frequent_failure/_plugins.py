@@ -1,6 +1,7 @@
 """Finds the file that knows a third-party package, named after it in `runners` or `_clients`."""
 
 import os
+import sys
 from functools import cache, lru_cache
 from importlib import import_module
 from types import ModuleType
@@ -37,4 +38,6 @@ def behind(folder: str, kind: type) -> tuple[ModuleType, ...]:
 
 def is_control_flow(kind: type) -> bool:
     """Whether a runner uses this class to steer a job, and not to say that it failed."""
+    if kind.__module__ == "billiard.exceptions" and "celery" in sys.modules:  # its time limit
+        return issubclass(kind, load("runners", "celery").CONTROL_FLOW)
     return any(issubclass(kind, runner.CONTROL_FLOW) for runner in behind("runners", kind))

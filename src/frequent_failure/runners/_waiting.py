@@ -1,5 +1,6 @@
 """Jobs that fail with no decorator running: a worker lacks them, or their retry expires."""
 
+import random
 import time
 from datetime import timedelta
 
@@ -54,7 +55,8 @@ class UnknownJobs:
         """
         assert self.keep is not None
         age = time.time() - since
-        wait = min(max(age / 2, FIRST_WAIT), LONGEST_WAIT)
+        # Uneven, or a worker that polls would always be the first to see the job come due.
+        wait = min(max(age / 2, FIRST_WAIT), LONGEST_WAIT) * random.uniform(0.9, 1.1)
         over = age >= self.keep or (expires_in is not None and expires_in <= wait + FIRST_WAIT)
         failure = Failure(UnknownJobError(f"this worker has no job named {name}"), name)
         failure.settled = True

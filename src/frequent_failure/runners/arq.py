@@ -1,0 +1,130 @@
+"""arq: `install(WorkerSettings)`."""
+
+import copy
+import functools
+import sys
+import time
+from typing import Any
+
+from arq.constants import job_key_prefix, retry_key_prefix
+from arq.worker import Function, JobExecutionFailed, Retry, RetryJob, Worker
+
+from .._error import FrequentFailureError, unwrap
+from .._network import retry_after
+from .._waits import MAX_WAIT, Duration
+from . import KEEP_UNKNOWN, Forgotten, Run, Stack, UnknownJobs, supervise
+
+__all__ = ["install"]
+
+CONTROL_FLOW = (Retry, RetryJob)
+
+_KEY = "frequent_failure"
+_DAY = 86400
+
+
+def install(settings: Any, *, keep_unknown: Duration | None = KEEP_UNKNOWN) -> None:
+    """Let the decorators on the jobs of these worker settings, a class or a dict, steer retries."""
+    unknown = UnknownJobs(keep_unknown)
+    if isinstance(settings, dict):
+        settings["ctx"] = {**(settings.get("ctx") or {}), _KEY: unknown}
+    else:
+        settings.ctx = {**(vars(settings).get("ctx") or {}), _KEY: unknown}
+    # No hook is given the worker, and only it knows the functions and their budgets.
+    if not _is_patched():
+        usual = Worker.main
+
+        @functools.wraps(usual)
+        async def main(worker: Any) -> None:
+            if _KEY in worker.ctx and not isinstance(worker.functions, _Functions):
+                worker.functions = _Functions(worker)
+            await usual(worker)
+
+        vars(main)[_KEY] = True
+        Worker.main = main  # type: ignore[method-assign, assignment]
+
+
+def forgotten(stack: Stack, error: BaseException) -> Forgotten | None:
+    in_a_worker = "arq.worker" in stack.modules
+    return Forgotten("install(WorkerSettings)") if in_a_worker and not _is_patched() else None
+
+
+def _is_patched() -> bool:
+    return hasattr(Worker.main, _KEY)
+
+
+class _Functions(dict[str, Any]):
+    """The worker's functions, supervised, and a stand-in for any that it lacks."""
+
+    def __init__(self, worker: Any) -> None:
+        self._worker = worker
+        for name, function in worker.functions.items():
+            self[name] = supervised = copy.copy(function)
+            start = functools.partial(_ArqRun, worker, function)
+            supervised.coroutine = supervise(function.coroutine, start)
+
+    def __missing__(self, name: str) -> Function:
+        if not (self._worker.ctx[_KEY] and self._worker.retry_jobs):
+            raise KeyError(name)
+        put_back: Any = functools.partial(_put_back, name)
+        return Function(name, put_back, None, None, None, sys.maxsize)
+
+
+class _ArqRun(Run):
+    def __init__(self, worker: Any, function: Any, ctx: Any, /, *args: Any, **kwargs: Any) -> None:
+        super().__init__(function.coroutine, function.name, ctx["job_id"], args, kwargs)
+        self._worker, self._ctx, self._attempt = worker, ctx, ctx["job_try"]
+        budget = worker.max_tries if function.max_tries is None else function.max_tries
+        self._is_last = ctx["job_try"] >= budget
+
+    async def count(self) -> int:
+        if self._is_last:
+            self._attempt += int(await self._worker.pool.get(_key("extra", self._ctx)) or 0)
+        return int(self._attempt)
+
+    async def retry(self, error: FrequentFailureError, wait: float, queue: str | None) -> Any:
+        worker = self._worker
+        life = await _life_left(self._ctx)
+        if not worker.retry_jobs or (life is not None and life <= wait):
+            return None
+        moves = queue not in (None, worker.queue_name)
+        async with worker.pool.pipeline(transaction=True) as pipeline:
+            if self._is_last:  # hold arq's counter at its limit, and count on in ours
+                pipeline.decr(f"{retry_key_prefix}{self.id}")
+                pipeline.incr(_key("extra", self._ctx))
+                pipeline.expire(_key("extra", self._ctx), int(wait) + _DAY)
+            if moves:
+                pipeline.zrem(worker.queue_name, self.id)
+                pipeline.zadd(queue, {self.id: int((time.time() + wait) * 1000)})
+            await pipeline.execute()
+        return Retry(defer=None if moves else wait)  # a deferral would put it back in this queue
+
+    async def leave(self, error: FrequentFailureError, ask: bool) -> Any:
+        if self._is_last or not ask:
+            return None
+        wait = max(2.0 ** min(self._attempt - 1, 20), retry_after(unwrap(error)))
+        return await self.retry(error, min(wait, MAX_WAIT), None)
+
+
+async def _put_back(name: str, ctx: Any, /, *args: Any, **kwargs: Any) -> None:
+    __tracebackhide__ = True
+    redis, unknown = ctx["redis"], ctx[_KEY]
+    since = unknown.since(await redis.get(_key("unknown_since", ctx)))
+    error = JobExecutionFailed(f"function {name!r} not found")
+    if (wait := unknown.wait(name, since, error, await _life_left(ctx))) is None:
+        raise error
+    async with redis.pipeline(transaction=True) as pipeline:
+        pipeline.set(_key("unknown_since", ctx), since, ex=_DAY)
+        pipeline.decr(retry_key_prefix + ctx["job_id"])  # this was not a try
+        await pipeline.execute()
+    raise Retry(defer=wait)
+
+
+def _key(what: str, ctx: Any) -> str:
+    # With the time, because a job's id may be chosen, and used again.
+    return f"{_KEY}:{what}:{ctx['job_id']}:{ctx['enqueue_time'].timestamp()}"
+
+
+async def _life_left(ctx: Any) -> float | None:
+    """arq forgets a job a day after it was due, unless told otherwise, and says nothing."""
+    millis = await ctx["redis"].pttl(job_key_prefix + ctx["job_id"])
+    return None if millis == -1 else max(millis, 0) / 1000

@@ -1,0 +1,186 @@
+"""Dramatiq: `install(broker)`."""
+
+import math
+import traceback
+from collections.abc import Awaitable
+from contextvars import ContextVar
+from typing import Any
+
+from dramatiq import Actor, Broker, Middleware
+from dramatiq.asyncio import get_event_loop_thread
+from dramatiq.errors import ActorNotFound, RateLimitExceeded, Retry
+from dramatiq.middleware import Retries, SkipMessage
+
+from .._error import FrequentFailureError, unwrap
+from .._guard import queues_of, rules_of
+from .._log import Shield
+from .._waits import Duration
+from . import (
+    KEEP_UNKNOWN,
+    Forgotten,
+    Run,
+    Stack,
+    UnknownJobs,
+    for_filter,
+    report_expired,
+    supervise,
+)
+from ._waiting import SINCE
+
+__all__ = ["install"]
+
+CONTROL_FLOW = (Retry, RateLimitExceeded, SkipMessage)
+
+_arrived: ContextVar[Any] = ContextVar("frequent_failure.dramatiq", default=None)
+
+
+def install(broker: Broker, *, keep_unknown: Duration | None = KEEP_UNKNOWN) -> None:
+    """Let the decorators on this broker's actors see and steer Dramatiq's retries."""
+    unknown = UnknownJobs(keep_unknown)
+    if (ours := _find(broker, _Middleware)) is None:
+        broker.add_middleware(ours := _Middleware())
+    ours.unknown = unknown
+
+
+def forgotten(stack: Stack, error: BaseException) -> Forgotten | None:
+    if stack.modules.isdisjoint({"dramatiq.worker", "dramatiq.asyncio"}):
+        return None
+    if (actor := stack.task(Actor)) is None:  # its filters are out of sight
+        return Forgotten("install(broker)", wants_original=True)
+    if _find(actor.broker, _Middleware):
+        return None
+    retries = _find(actor.broker, Retries)
+    when = actor.options.get("retry_when", retries and retries.retry_when)
+    expected = isinstance(error, actor.options.get("throws") or ())
+    return Forgotten("install(broker)", expected or bool(when and when(0, error)))
+
+
+def _find(broker: Broker, kind: type) -> Any:
+    return next((each for each in broker.middleware if isinstance(each, kind)), None)
+
+
+class _Middleware(Middleware):
+    unknown: UnknownJobs
+
+    def after_declare_actor(self, broker: Broker, actor: Any) -> None:
+        # The worker logs an error before any middleware hears of it, so we wrap the function.
+        function = actor.fn
+
+        def start(*args: Any, **kwargs: Any) -> Run | None:
+            message = _arrived.get()
+            if message is None or message.actor_name != actor.actor_name:
+                return None
+            _arrived.set(None)  # any further call is a direct one
+            message.frequent_failure_ran = True
+            return _DramatiqRun(function, actor, message)
+
+        actor.fn = supervise(function, start)
+        for queue in queues_of(function):
+            broker.declare_queue(queue)  # workers listen only on declared queues
+
+    def before_process_message(self, broker: Broker, message: Any) -> None:
+        _arrived.set(message)
+
+    def after_skip_message(self, broker: Broker, message: Any) -> None:
+        ran, attempts = hasattr(message, "frequent_failure_ran"), message.options.get("retries")
+        function = broker.get_actor(message.actor_name).fn
+        if message.failed and attempts and not ran and rules_of(function):  # `max_age`
+            report_expired(message.actor_name, attempts)
+
+    def after_consumer_thread_boot(self, broker: Broker, thread: Any) -> None:
+        usual = thread.handle_message
+
+        def handle_message(message: Any) -> None:
+            name = message.actor_name
+            if name in broker.actors or "eta" in message.options or not self.unknown:
+                usual(message)
+                return
+            since = self.unknown.since(message.options.get(SINCE))
+            error = ActorNotFound(name)  # type: ignore[no-untyped-call]
+            if (wait := self.unknown.wait(name, since, error)) is None:
+                message.fail()  # as usual, less a log line that would be a second event
+                message.stuff_exception(error)
+            else:
+                broker.enqueue(message.copy(options={SINCE: since}), delay=_millis(wait))
+            thread.post_process_message(message)
+
+        thread.handle_message = handle_message
+
+
+class _DramatiqRun(Run):
+    def __init__(self, function: Any, actor: Any, message: Any) -> None:
+        super().__init__(
+            function, actor.actor_name, message.message_id, message.args, message.kwargs
+        )
+        self._actor, self._message = actor, message
+        self._retries_before = message.options.get("retries", 0)
+
+    async def count(self) -> int:
+        return int(self._retries_before) + 1
+
+    async def retry(self, error: FrequentFailureError, wait: float, queue: str | None) -> Any:
+        self._take_over()
+        self._record()
+        message = self._message
+        again = message.copy(queue_name=queue or message.queue_name)
+        self._actor.broker.enqueue(again, delay=_millis(wait) or None)
+        return Retry(str(error))  # which the worker does not log, and Sentry builds no frames for
+
+    async def leave(self, error: FrequentFailureError, ask: bool) -> Any:
+        actor, message = self._actor, self._message
+        if (retries := self._take_over()) is None:
+            return None
+        shown = unwrap(error)
+        if when := actor.options.get("retry_when", retries.retry_when):
+            shown = for_filter(error, lambda each: when(self._retries_before, each))
+        if isinstance(
+            unwrap(error), message.options.get("throws") or actor.options.get("throws") or ()
+        ):
+            return None
+        # Dramatiq's own middleware decides and publishes, only earlier than it would have.
+        retries.decide_now(actor.broker, message, exception=shown)
+        return None if message.failed else Retry(str(error))
+
+    async def stop(self, error: BaseException) -> None:
+        actor, message = self._actor, self._message
+        asked = hasattr(message, "frequent_failure_decided")
+        if self._take_over() is None or message.failed:
+            return
+        message.fail()
+        self._record()
+        hook = message.options.get("on_retry_exhausted") or actor.options.get("on_retry_exhausted")
+        if hook and not asked:
+            facts = dict.fromkeys(("retries", "max_retries"), self._retries_before)
+            actor.broker.get_actor(hook).send(message.asdict(), facts)
+
+    async def discard(self, error: BaseException) -> Any:
+        return SkipMessage()
+
+    def block_on(self, awaitable: Awaitable[Any]) -> None:
+        if (thread := get_event_loop_thread()) is None:
+            super().block_on(awaitable)
+        else:  # where async actors run, and their clients live
+            thread.run_coroutine(awaitable)
+
+    def _record(self) -> None:
+        self._message.options["retries"] = self._retries_before + 1
+        with Shield("recording a traceback"):
+            self._message.options["traceback"] = traceback.format_exc(limit=30)
+
+    def _take_over(self) -> Any:
+        """Keep the `Retries` middleware from deciding on this message a second time."""
+        self._message.frequent_failure_decided = True
+        retries = _find(self._actor.broker, Retries)
+        if retries is not None and not hasattr(retries, "decide_now"):
+            usual = type(retries).after_process_message.__get__(retries)
+
+            def after_process_message(broker: Broker, message: Any, **outcome: Any) -> None:
+                if not hasattr(message, "frequent_failure_decided"):
+                    usual(broker, message, **outcome)
+
+            retries.after_process_message, retries.decide_now = after_process_message, usual
+        return retries
+
+
+def _millis(seconds: float) -> int:
+    return math.ceil(seconds * 1000)

@@ -1,0 +1,189 @@
+"""Huey: `install(huey)`."""
+
+import inspect
+from datetime import timedelta
+from typing import Any
+
+from huey import signals
+from huey.api import Huey, Task
+from huey.exceptions import (
+    CancelExecution,
+    HueyException,
+    RateLimitExceeded,
+    RetryTask,
+    TaskLockedException,
+    TaskTimeout,
+)
+from huey.utils import normalize_time
+
+from .._error import FrequentFailureError
+from .._guard import queues_of
+from .._text import message_of
+from .._waits import Duration
+from . import KEEP_UNKNOWN, Forgotten, Run, Stack, UnknownJobs, report_expired, supervise
+from ._waiting import SINCE
+
+__all__ = ["install"]
+
+CONTROL_FLOW = (RetryTask, CancelExecution, TaskLockedException, TaskTimeout, RateLimitExceeded)
+
+
+def install(huey: Huey, *, keep_unknown: Duration | None = KEEP_UNKNOWN) -> None:
+    """Let the decorators on this instance's tasks see and steer Huey's retries."""
+    first = not hasattr(huey, "_frequent_failure")
+    huey._frequent_failure = UnknownJobs(keep_unknown)
+    if first:
+        _supervise_tasks(huey)
+        _tidy_counters(huey)
+        _watch_the_queue(huey)
+
+
+def forgotten(stack: Stack, error: BaseException) -> Forgotten | None:
+    in_a_worker = {"huey.api", "huey.consumer"} <= stack.modules
+    return Forgotten("install(huey)") if in_a_worker else None
+
+
+def _supervise_tasks(huey: Huey) -> None:
+    # On each task's class: Sentry wraps the instance before any `pre_execute` hook could.
+    registry = huey._registry
+    usual = registry.register
+
+    def register(task_class: Any) -> Any:
+        _supervise(huey, task_class)
+        return usual(task_class)
+
+    for task_class in registry._registry.values():
+        _supervise(huey, task_class)
+    registry.register = register
+
+
+def _tidy_counters(huey: Huey) -> None:
+    # A task that has failed before has an ETA, so no other pays for these round trips.
+    def forget_when_done(task: Task, value: Any, error: BaseException | None) -> None:
+        if task.eta is not None and (error is None or not task.retries):
+            huey.storage.delete_counter(_runs_key(task))
+
+    def forget_when_dropped(signal: str, task: Task) -> None:
+        if task.eta is not None:
+            runs = huey.storage.incr(_runs_key(task), 0)
+            huey.storage.delete_counter(_runs_key(task))
+            if runs and signal == signals.SIGNAL_EXPIRED:
+                report_expired(_name(type(task)), runs)
+
+    huey.post_execute("frequent_failure")(forget_when_done)
+    huey.signal(signals.SIGNAL_EXPIRED, signals.SIGNAL_REVOKED)(forget_when_dropped)
+
+
+def _supervise(huey: Huey, task_class: Any) -> None:
+    execute, name = task_class.execute, _name(task_class)
+    function = inspect.getclosurevars(execute).nonlocals.get("func", execute)
+    if queues := queues_of(function):
+        raise ValueError(
+            f"{name} sends its retries to the queue {min(queues)!r}, but a Huey instance is one "
+            "queue: remove queue=, or declare the task on an instance of its own"
+        )
+
+    def start(task: Task) -> Run:
+        task._frequent_failure = run = _HueyRun(function, name, huey, task)
+        return run
+
+    task_class.execute = supervise(execute, start)
+
+
+def _name(task_class: type) -> str:
+    return f"{task_class.__module__}.{task_class.__name__}"
+
+
+def _runs_key(task: Task) -> str:
+    return f"frequent_failure:runs:{task.id}"
+
+
+class _HueyRun(Run):
+    def __init__(self, function: Any, name: str, huey: Huey, task: Task) -> None:
+        super().__init__(function, name, task.id, task.args, task.kwargs)
+        self._huey, self._task = huey, task
+
+    async def count(self) -> int:
+        # In storage, as a message has no field for it: an extra keyword argument would break
+        # a worker that does not have this library yet.
+        huey, task = self._huey, self._task
+        task.eta = task.eta or normalize_time(delay=0, utc=huey.utc)
+        return int(huey.storage.incr(_runs_key(task)))
+
+    async def retry(self, error: FrequentFailureError, wait: float, queue: str | None) -> Any:
+        return self._again(error, wait)
+
+    async def leave(self, error: FrequentFailureError, ask: bool) -> Any:
+        return self._again(error, None) if self._task.retries else None
+
+    def _again(self, error: FrequentFailureError, wait: float | None) -> Any:
+        task = self._task
+        task.retries = max(task.retries - 1, 0)  # `RetryTask` would not spend the budget
+        if self._huey.immediate:  # which never reads its schedule
+            task.retry_delay, wait = 0, None
+        elif wait == 0 and not task.retry_delay:
+            wait = None  # straight to the queue
+        return RetryTask(str(error), delay=wait)
+
+    async def stop(self, error: BaseException) -> None:
+        self._task.retries = 0
+
+    async def discard(self, error: BaseException) -> Any:
+        self._task.on_error = None
+        reason = f"discarded on {type(error).__name__}: {message_of(error)}"
+        return CancelExecution(reason, retry=False)
+
+
+class _Stranger(Task):  # type: ignore[misc]
+    """Carries a message that names an unknown task through the queue and the schedule."""
+
+    def __init__(self, message: Any, error: HueyException) -> None:
+        super().__init__(id=message.id, eta=message.eta, priority=message.priority)
+        self.message, self.error = message, error
+        self.name = str(error).removesuffix(" not found in TaskRegistry")  # perhaps a later step
+
+
+def _watch_the_queue(huey: Huey) -> None:
+    """Huey has no hook for a task that it cannot decode, or a retry that it cannot publish."""
+    usual_load, usual_dump, usual_execute = huey.deserialize_task, huey.serialize_task, huey.execute
+
+    def deserialize_task(data: bytes) -> Task:
+        try:
+            task = usual_load(data)
+        except HueyException as error:
+            if not (huey._frequent_failure and str(error).endswith("not found in TaskRegistry")):
+                raise
+            return _Stranger(huey.serializer.deserialize(data), error)
+        task.kwargs.pop(SINCE, None)
+        return task
+
+    def serialize_task(task: Task) -> Any:
+        if isinstance(task, _Stranger):
+            return huey.serializer.serialize(task.message)
+        return usual_dump(task)
+
+    def execute(task: Task, timestamp: Any = None) -> Any:
+        if isinstance(task, _Stranger):
+            return _put_back(huey, task)
+        try:
+            return usual_execute(task, timestamp)
+        except Exception as fault:
+            if run := getattr(task, "_frequent_failure", None):
+                run.retry_was_lost(fault)
+            raise
+        finally:
+            vars(task).pop("_frequent_failure", None)
+
+    huey.deserialize_task, huey.serialize_task = deserialize_task, serialize_task
+    huey.execute = execute
+
+
+def _put_back(huey: Huey, task: _Stranger) -> None:
+    if huey.ready_to_run(task):
+        unknown, kwargs = huey._frequent_failure, task.message.kwargs or {}
+        since = unknown.since(kwargs.get(SINCE))
+        if (wait := unknown.wait(task.name, since, task.error)) is None:
+            raise task.error
+        task.message = task.message._replace(kwargs={**kwargs, SINCE: since})
+        task.eta = normalize_time(delay=timedelta(seconds=wait), utc=huey.utc)
+    huey.add_schedule(task)

@@ -1,0 +1,245 @@
+"""RQ: `install()`, in the worker's settings module.
+
+RQ has hooks only on a worker that one builds oneself, so this patches the base classes, as
+Sentry does. Subclasses of `Worker`, `Queue` and `Job` stay in force.
+"""
+
+import functools
+import inspect
+import math
+import time
+from collections.abc import Callable
+from datetime import datetime, timezone
+from importlib import import_module
+from typing import Any
+
+import rq.scheduler
+from rq import Queue, get_current_job
+from rq.timeouts import BaseTimeoutException
+from rq.worker import BaseWorker
+
+from .._error import FrequentFailureError
+from .._ledgers.redis import RedisLedger
+from .._log import Shield
+from .._settings import settings
+from .._waits import Duration
+from . import KEEP_UNKNOWN, Forgotten, Run, Stack, UnknownJobs, supervise
+from ._waiting import SINCE
+
+__all__ = ["install"]
+
+CONTROL_FLOW = (BaseTimeoutException,)
+
+_RUNS = "frequent_failure_runs"
+_unknown: UnknownJobs | None = None
+
+
+def install(*, keep_unknown: Duration | None = KEEP_UNKNOWN) -> None:
+    """Let the decorators on jobs see and steer RQ's retries, in every worker of this process."""
+    global _unknown
+    first, _unknown = _unknown is None, UnknownJobs(keep_unknown, short_lived=True)
+    if first:
+        _patch(BaseWorker, "work", _work)
+        _patch(BaseWorker, "_start_scheduler", _start_scheduler)
+        _patch(BaseWorker, "perform_job", _perform_job)
+        _patch(BaseWorker, "_finalize_failure", _finalize_failure)
+        _patch(Queue, "run_job", _run_in_place)
+
+
+def forgotten(stack: Stack, error: BaseException) -> Forgotten | None:
+    if _unknown is not None or get_current_job() is None:
+        return None
+    return Forgotten("install()", reports_deaths="rq.worker.base" in stack.modules)
+
+
+def _patch(owner: type, name: str, around: Callable[..., Any]) -> None:
+    usual = getattr(owner, name)
+
+    @functools.wraps(usual)
+    def method(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        return around(usual, *args, **kwargs)
+
+    setattr(owner, name, method)
+
+
+def _work(usual: Any, *args: Any, **kwargs: Any) -> Any:
+    call = inspect.signature(usual).bind(*args, **kwargs)
+    call.arguments["with_scheduler"] = True  # without one a delayed retry never runs
+    with Shield("opening the ledger"):  # each job is a fork, so memory would not last
+        settings.offer_ledger(lambda: RedisLedger(args[0].connection.connection_pool))
+    return usual(*call.args, **call.kwargs)
+
+
+def _start_scheduler(
+    usual: Any, worker: Any, burst: bool = False, *args: Any, **kwargs: Any
+) -> None:
+    # One scheduler serves a queue. When its worker stops, as in a deploy, RQ takes ten minutes
+    # or more to find another. Have one standing by in each worker.
+    rq.scheduler.DEFAULT_SCHEDULER_FALLBACK_PERIOD = 2  # type: ignore[attr-defined]
+    usual(worker, burst, *args, **kwargs)
+    if not burst and not worker.scheduler.acquired_locks:
+        worker.scheduler.start()
+
+
+def _perform_job(usual: Any, worker: Any, job: Any, *args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    _supervise(job, retries=True)
+    return usual(worker, job, *args, **kwargs)
+
+
+def _run_in_place(usual: Any, queue: Any, job: Any) -> Any:
+    """A queue with `is_async=False` runs a job once, and hides its error from Sentry."""
+    __tracebackhide__ = True
+    _supervise(job, retries=False)
+    return usual(queue, job)
+
+
+def _supervise(job: Any, retries: bool) -> None:
+    perform = job.perform
+
+    def start() -> Run | None:
+        del job.perform
+        try:
+            function = job.func
+        except Exception:  # `perform` is about to meet the same error
+            return None
+        # With nothing to schedule a retry, the job's rules act as a helper's do: in process.
+        job._frequent_failure = run = _RqRun(function if retries else None, job, retries)
+        return run
+
+    job.perform = supervise(perform, start)
+
+
+class _RqRun(Run):
+    short_lived = True
+    discarded = False
+    wait: float | None = None
+    queue: str | None = None
+
+    def __init__(self, function: Any, job: Any, retries: bool) -> None:
+        super().__init__(function, _name(job), job.id, tuple(job.args), job.kwargs)
+        self._job, self._retries = job, retries
+        # Only a retry carries the count on, so a job that is repeated or requeued starts afresh.
+        if runs_before := job.meta.pop(_RUNS, 0):
+            job.save_meta()
+        self._runs_before: int = runs_before
+        self.runs: int = runs_before
+
+    async def count(self) -> int:
+        self.runs = self._runs_before + 1
+        return self.runs
+
+    async def retry(self, error: FrequentFailureError, wait: float, queue: str | None) -> Any:
+        self._job.retries_left = max(self._job.retries_left or 0, 1)
+        self.wait, self.queue = wait, queue
+        return self._unless_expired(error, wait)
+
+    async def leave(self, error: FrequentFailureError, ask: bool) -> Any:
+        if not (self._retries and self._job.should_retry):
+            return None
+        return self._unless_expired(error, self._job.get_retry_interval())
+
+    def _unless_expired(self, error: FrequentFailureError, wait: float) -> Any:
+        ttl = self._job.ttl
+        return None if ttl and 0 < ttl <= wait else error
+
+    async def stop(self, error: BaseException) -> None:
+        if self._job.retries_left:
+            self._job.retries_left = 0
+            self._job.connection.hset(self._job.key, "retries_left", 0)
+
+    async def discard(self, error: BaseException) -> Any:
+        self.discarded = True
+        return error  # a job that returned would release its dependents
+
+
+def _name(job: Any) -> str:
+    if job.instance is None:
+        return str(job.func_name)
+    owner = job.instance if isinstance(job.instance, type) else type(job.instance)
+    return f"{owner.__module__}.{owner.__qualname__}.{job.func_name}"
+
+
+def _finalize_failure(
+    usual: Any, worker: Any, job: Any, queue: Any, execution: Any, exc_info: Any
+) -> None:
+    run: _RqRun | None = vars(job).pop("_frequent_failure", None)
+    if run is None:
+        if not _put_back(worker, job, queue, execution, exc_info[1]):
+            usual(worker, job, queue, execution, exc_info)
+    elif run.discarded:
+        worker.cleanup_execution(job, pipeline := worker.connection.pipeline(), execution)
+        pipeline.execute()
+        job.cancel()
+    else:
+        _steer_retry(worker, job, run)
+        try:
+            usual(worker, job, queue, execution, exc_info)
+        except Exception as fault:
+            run.retry_was_lost(fault)
+            raise
+
+
+def _steer_retry(worker: Any, job: Any, run: _RqRun) -> None:
+    """On this object alone, so that the job's own intervals still hold for other errors."""
+    usual = job.retry
+
+    def retry(queue: Any, pipeline: Any) -> None:
+        if run.runs:
+            job.meta[_RUNS] = run.runs
+        if run.wait is not None:
+            job.get_retry_interval = lambda: run.wait and _whole_second(run.wait) - time.time()
+        if run.queue:
+            queue = worker.queue_class(
+                run.queue, job.connection, job_class=worker.job_class, serializer=job.serializer
+            )
+            job.origin = run.queue
+        usual(queue, pipeline)
+        try:
+            pipeline.execute()  # RQ is about to, but would only log a failure
+        except Exception as fault:
+            if not run.retry_was_lost(fault):
+                worker.log.exception("Worker %s: failed to persist job %s", worker.name, job.id)
+
+    job.retry = retry
+
+
+def _whole_second(wait: float) -> float:
+    """RQ rounds a time down, which would cut the wait short."""
+    return math.ceil(time.time() + wait) + 0.01
+
+
+def _put_back(worker: Any, job: Any, queue: Any, execution: Any, error: BaseException) -> bool:
+    if not (_unknown and isinstance(error, (ValueError, AttributeError)) and _is_unknown(job)):
+        return False
+    since = _unknown.since(job.meta.pop(SINCE, None))
+    ttl = job.ttl if job.ttl and job.ttl > 0 else None
+    if (wait := _unknown.wait(_name(job), since, error, expires_in=ttl)) is None:
+        job.save_meta()
+        return False
+    job.meta[SINCE] = since
+    with worker.connection.pipeline() as pipeline:
+        worker.cleanup_execution(job, pipeline, execution)
+        due = datetime.fromtimestamp(time.time() + wait, timezone.utc)
+        queue.schedule_job(job, due, pipeline=pipeline)
+        pipeline.execute()
+    worker._release_slot_safely(job)
+    return True
+
+
+def _is_unknown(job: Any) -> bool:
+    """RQ raises one error for a missing name and for a module that breaks as it is imported."""
+    if job.instance is not None:
+        return not hasattr(job.instance, job.func_name)
+    found, path = None, []
+    for part in job.func_name.split("."):
+        path.append(part)
+        if hasattr(found, part):
+            found = getattr(found, part)
+            continue
+        try:
+            found = import_module(".".join(path))
+        except Exception as error:
+            return isinstance(error, ModuleNotFoundError) and error.name == ".".join(path)
+    return False

@@ -1,0 +1,187 @@
+"""Taskiq: `install(broker)`."""
+
+import copy
+import functools
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any
+
+from taskiq import (
+    AckableMessage,
+    AsyncBroker,
+    AsyncTaskiqDecoratedTask,
+    SimpleRetryMiddleware,
+    SmartRetryMiddleware,
+    TaskiqMessage,
+    TaskiqMiddleware,
+)
+from taskiq.exceptions import NoResultError, TaskRejectedError, UnknownTaskError
+from taskiq.kicker import AsyncKicker
+from taskiq.utils import maybe_awaitable
+
+from .._error import FrequentFailureError
+from .._guard import queues_of
+from .._plugins import package_of
+from .._run import live_run
+from .._waits import Duration
+from . import KEEP_UNKNOWN, Forgotten, Run, Stack, UnknownJobs, for_filter
+from ._taskiq_delays import Delays
+from ._waiting import SINCE
+
+__all__ = ["install"]
+
+CONTROL_FLOW = (NoResultError, TaskRejectedError)
+
+_RETRIERS = (SimpleRetryMiddleware, SmartRetryMiddleware)
+# The brokers that route by the `queue_name` label.
+_ROUTERS = {"taskiq_redis", "taskiq_aio_pika"}
+
+
+def install(broker: AsyncBroker, *, keep_unknown: Duration | None = KEEP_UNKNOWN) -> None:
+    """Let the decorators on this broker's tasks see and steer Taskiq's retries."""
+    unknown = UnknownJobs(keep_unknown)
+    if (ours := _ours(broker)) is None:
+        broker.add_middlewares(ours := _Middleware(broker))
+    ours.unknown = unknown
+
+
+def forgotten(stack: Stack, error: BaseException) -> Forgotten | None:
+    task = stack.task(AsyncTaskiqDecoratedTask)
+    if task is None or _ours(task.broker):
+        return None
+    if not (task.broker.is_worker_process or "taskiq.receiver.receiver" in stack.modules):
+        return None
+    named = tuple(kind for each in _retriers(task.broker) for kind in _filter(each, task) or ())
+    return Forgotten("install(broker)", isinstance(error, named))
+
+
+def _ours(broker: AsyncBroker) -> "_Middleware | None":
+    return next((each for each in broker.middlewares if isinstance(each, _Middleware)), None)
+
+
+def _retriers(broker: AsyncBroker) -> list[Any]:
+    return [each for each in broker.middlewares if isinstance(each, _RETRIERS)]
+
+
+def _filter(retrier: Any, task: Any) -> Any:
+    return task.labels.get("types_of_exceptions", retrier.types_of_exceptions)
+
+
+class _Middleware(TaskiqMiddleware):
+    unknown: UnknownJobs
+
+    def __init__(self, broker: Any) -> None:
+        super().__init__()
+        self.delays = Delays(broker)
+        # An unknown task is dropped before any middleware runs, so we listen first.
+        broker.listen = functools.partial(self._listen, broker.listen)
+
+    def startup(self) -> None:
+        if _ROUTERS.isdisjoint(package_of(base.__module__) for base in type(self.broker).__mro__):
+            for name, task in self.broker.get_all_tasks().items():
+                if queues := queues_of(task.original_func):
+                    raise ValueError(
+                        f"{name} sends its retries to the queue {min(queues)!r}, but "
+                        f"{type(self.broker).__name__} cannot route by name: remove queue="
+                    )
+
+    async def shutdown(self) -> None:
+        await self.delays.finish()
+
+    def pre_execute(self, message: TaskiqMessage) -> TaskiqMessage:
+        for retrier in _retriers(self.broker):
+            if "on_error" not in vars(retrier):
+                retrier.on_error = functools.partial(_unless_ours, retrier)
+        _TaskiqRun(self, message).__enter__()
+        return message
+
+    async def on_error(self, message: TaskiqMessage, result: Any, exception: BaseException) -> None:
+        if isinstance(run := live_run(), _TaskiqRun) and isinstance(exception, Exception):
+            run.message, run.result = message, result
+            if (error := await run.settle(exception)) is not exception or run.takes(exception):
+                result.error = error
+
+    def post_send(self, message: TaskiqMessage) -> None:
+        if isinstance(run := live_run(), _TaskiqRun) and message.task_id == run.id:
+            run.sent_again = True
+
+    def post_execute(self, message: TaskiqMessage, result: Any) -> None:
+        if isinstance(run := live_run(), _TaskiqRun):
+            run.__exit__()
+
+    async def _listen(self, usual: Any) -> AsyncGenerator[Any, None]:
+        async with self.delays.running(), aclosing(usual()) as deliveries:
+            async for delivery in deliveries:
+                if not (self.unknown and self._put_back(delivery)):
+                    yield delivery
+
+    def _put_back(self, delivery: Any) -> bool:
+        ackable = isinstance(delivery, AckableMessage)
+        try:
+            message = self.broker.formatter.loads(delivery.data if ackable else delivery)
+        except Exception:  # the receiver is about to meet the same error
+            return False
+        name = message.task_name
+        if self.broker.find_task(name) is not None:
+            return False
+        since = self.unknown.since(message.labels.get(SINCE))
+        if (wait := self.unknown.wait(name, since, UnknownTaskError(task_name=name))) is None:
+            return False
+        message.labels[SINCE] = str(since)
+
+        async def put_back() -> None:
+            await self.delays.kick(self.broker.formatter.dumps(message), wait)
+            if ackable:
+                await maybe_awaitable(delivery.ack())
+
+        self.delays.in_background(put_back())
+        return True
+
+
+async def _unless_ours(retrier: Any, message: TaskiqMessage, result: Any, error: Any) -> None:
+    """A retry middleware hears of a listed error from `leave`, or not at all."""
+    if (run := live_run()) is None or not run.takes(error):
+        await type(retrier).on_error(retrier, message, result, error)
+
+
+class _TaskiqRun(Run):
+    result: Any
+    sent_again = False
+
+    def __init__(self, middleware: _Middleware, message: TaskiqMessage) -> None:
+        self._broker, self._delays = middleware.broker, middleware.delays
+        self._task = self._broker.find_task(message.task_name)
+        function = self._task and self._task.original_func
+        args = tuple(message.args)
+        super().__init__(function, message.task_name, message.task_id, args, message.kwargs)
+        self.message = message
+        self._retries_before = message.labels.get("_retries", 0)
+
+    async def count(self) -> int:
+        return int(self._retries_before) + 1
+
+    async def retry(self, error: FrequentFailureError, wait: float, queue: str | None) -> Any:
+        message = self.message
+        labels = {**message.labels, "_retries": await self.count()}
+        labels.pop("delay", None)  # a broker that honours it would add it to our wait
+        if queue:
+            labels["queue_name"] = queue
+        # Through a kicker, so that the `pre_send` hooks run, but to a broker that waits.
+        broker: Any = copy.copy(self._broker)
+        broker.kick = functools.partial(self._delays.kick, wait=wait)
+        kicker: Any = AsyncKicker(message.task_name, broker, labels).with_task_id(message.task_id)
+        await kicker.kiq(*message.args, **message.kwargs)
+        return NoResultError()
+
+    async def leave(self, error: FrequentFailureError, ask: bool) -> Any:
+        result = self.result
+        for retrier in _retriers(self._broker):
+            named = tuple(_filter(retrier, self._task) or ())
+            shown = for_filter(error, lambda each: isinstance(each, named))  # noqa: B023
+            await type(retrier).on_error(retrier, self.message, result, shown)
+            if isinstance(result.error, NoResultError):
+                return result.error
+        return error if self.sent_again else None
+
+    async def discard(self, error: BaseException) -> Any:
+        return error  # stored as an error, so that a pipeline stops here

@@ -1,0 +1,54 @@
+import sys
+
+import jobs
+from celery import Celery, Task, chain, chord, current_task
+from sentry_sdk.integrations.celery import CeleryIntegration
+
+from frequent_failure.runners.celery import install
+
+jobs.start_sentry(CeleryIntegration())
+jobs.CONTROL.append(lambda: current_task.retry(countdown=0, throw=False))
+
+
+class Theirs(Task):
+    def before_start(self, task_id, args, kwargs):
+        jobs.hit(f"theirs-{args[0]}")
+
+
+app = Celery(broker=jobs.REDIS, backend=jobs.REDIS, task_cls=Theirs)
+app.conf.update(result_accept_content=["json", "pickle"])
+if "early" in jobs.FLAGS:
+    app.conf.update(result_serializer="pickle", task_compression="gzip")
+
+
+def declare(name, spec):
+    function = spec._replace(is_async=False).function(name, sys.modules[__name__])
+    options = {"autoretry_for": (spec.only,)} if spec.only else {}
+    budget = None if spec.budget == jobs.ENDLESS else spec.budget - 1
+    task = app.task(name=name, max_retries=budget, default_retry_delay=0, **options)(function)
+    globals()[name] = task
+
+
+jobs.set_up(lambda **options: install(app, **options), declare)
+
+
+def send(name, *args):
+    return app.tasks[name].delay(*args).id
+
+
+def send_chain(first, second):
+    return chain(*(app.tasks[name].si(*args) for name, *args in (first, second)))().parent.id
+
+
+def send_chord(first, second):
+    member, body = (app.tasks[name].si(*args) for name, *args in (first, second))
+    return chord([member, app.tasks["plain"].si("other", "200")])(body).id
+
+
+def record(task_id):
+    result = app.AsyncResult(task_id)
+    return result.ready() and f"{result.state} {result.result!r} {result.traceback}"
+
+
+if __name__ == "__main__":
+    jobs.serve_commands(send=send, send_chain=send_chain, send_chord=send_chord, record=record)

@@ -1,0 +1,64 @@
+import sys
+
+import dramatiq
+import jobs
+from dramatiq.brokers.redis import RedisBroker
+from dramatiq.middleware import AsyncIO
+from sentry_sdk.integrations.dramatiq import DramatiqIntegration
+
+from frequent_failure.runners.dramatiq import install
+
+jobs.start_sentry(*([] if "early" in jobs.FLAGS else [DramatiqIntegration()]))
+jobs.CONTROL.append(lambda: dramatiq.Retry(delay=1))
+
+
+class Theirs(dramatiq.Middleware):
+    def before_process_message(self, broker, message):
+        jobs.hit(f"theirs-{message.args[0]}")
+
+    def after_ack(self, broker, message):
+        if "eta" not in message.options:
+            broker.client.set(f"acked:{message.message_id}", "acknowledged")
+
+    def after_nack(self, broker, message):
+        broker.client.set(f"dead:{message.message_id}", message.options.get("traceback", "dead"))
+
+
+broker = RedisBroker(url=jobs.REDIS, heartbeat_timeout=4000, maintenance_chance=100_000)
+broker.add_middleware(Theirs())
+broker.add_middleware(AsyncIO())
+dramatiq.set_broker(broker)
+
+
+def declare(name, spec):
+    options = {"max_retries": None if spec.budget == jobs.ENDLESS else spec.budget - 1}
+    if spec.only:
+        options["retry_when"] = lambda n, error: (
+            n < spec.budget - 1 and isinstance(error, spec.only)
+        )
+    function = spec.function(name, sys.modules[__name__])
+    globals()[name] = dramatiq.actor(function, min_backoff=1, max_backoff=2, **options)
+
+
+jobs.set_up(lambda **options: install(broker, **options), declare)
+
+
+def send(name, *args):
+    return broker.get_actor(name).send(*args).message_id
+
+
+def send_chain(*steps):
+    messages = [
+        broker.get_actor(name).message_with_options(args=tuple(args), pipe_ignore=True)
+        for name, *args in steps
+    ]
+    return dramatiq.pipeline(messages).run().messages[0].message_id
+
+
+def record(message_id):
+    found = broker.client.get(f"dead:{message_id}") or broker.client.get(f"acked:{message_id}")
+    return found and found.decode()
+
+
+if __name__ == "__main__":
+    jobs.serve_commands(send=send, send_chain=send_chain, record=record)

@@ -1,0 +1,157 @@
+"""The jobs of the contract, which each runner's app declares in its own way.
+
+The environment says how this process is set up. See `Fleet` in `fleet.py`.
+"""
+
+import json
+import os
+import sys
+from typing import Any, NamedTuple
+
+import requests
+import sentry_sdk
+from sentry_sdk.integrations.logging import LoggingIntegration
+
+from frequent_failure import (
+    FrequentFailureError,
+    before_send,
+    discard_on,
+    http_status,
+    retry_on,
+    transient,
+)
+from frequent_failure.runners import _waiting
+from frequent_failure.sentry import FrequentFailureIntegration
+
+REDIS, UPSTREAM = os.environ["REDIS"], os.environ["UPSTREAM"]
+FLAGS = set(os.environ["FLAGS"].split())
+KEEP = {"keep_unknown": json.loads(os.environ["KEEP"])} if "KEEP" in os.environ else {}
+ENDLESS = 10_000
+
+if "hurry" in FLAGS:
+    _waiting.FIRST_WAIT, _waiting.LONGEST_WAIT = 1, 1.5
+if "impatient" in FLAGS:
+    _waiting.REPORT_AFTER = 2
+
+
+def start_sentry(*integrations):
+    logs = LoggingIntegration(level=None, event_level="ERROR" if "logs" in FLAGS else None)
+    hook = [FrequentFailureIntegration()] if "integration" in FLAGS else []
+    sentry_sdk.init(
+        os.environ["DSN"],
+        integrations=[logs, *hook, *integrations],
+        before_send=None if hook else before_send,
+        auto_enabling_integrations=False,  # importing them all is slow
+    )
+
+
+def set_up(install, declare):
+    """Both orders must work, and so must a second call."""
+    if "early" in FLAGS and "forgotten" not in FLAGS:
+        install(**KEEP)
+    for name, spec in JOBS.items():
+        if name != "new" or "old" not in FLAGS:
+            declare(name, spec)
+    if "forgotten" not in FLAGS:
+        install(**KEEP)
+
+
+def serve_commands(**commands):
+    """Run the commands that the tests write to this process, and print each answer."""
+    for line in sys.stdin:
+        name, *arguments = json.loads(line)
+        print(json.dumps(commands[name](*arguments)), flush=True)
+
+
+def hit(key, script="200"):
+    response = requests.get(f"{UPSTREAM}/{key}?script={script}", timeout=30)
+    if response.status_code == 418:
+        raise KeyError("a real bug")
+    response.raise_for_status()
+
+
+def tell(job, error):
+    hit(f"told-{job.args[0]}-{job.attempt}-{type(error).__name__}-{bool(job.id)}")
+
+
+async def tell_async(job, error):
+    tell(job, error)
+
+
+def sabotage(key, script):
+    """Leave Redis unable to take a write, and then fail."""
+    import redis
+
+    redis.Redis.from_url(REDIS).config_set("maxmemory", 1)
+    hit(key, script)
+
+
+def steer(key, script):
+    """Use the runner's own way to ask for a retry, once."""
+    try:
+        hit(key, script)
+    except requests.HTTPError:
+        raise CONTROL[0]() from None
+
+
+CONTROL = []  # each app puts its retry signal here
+helper = transient(hit)
+retrying_helper = retry_on(attempts=2, wait=0)(hit)
+discarding_helper = discard_on(http_status(404))(hit)
+
+
+def use_helpers(key, script):
+    discarding_helper(f"{key}-gone", "404")
+    retrying_helper(key, script)
+
+
+class Spec(NamedTuple):
+    rules: list
+    budget: int = 4
+    body: Any = hit
+    #: What the runner's own filter retries, if it has one.
+    only: Any = None
+    is_async: bool = False
+
+    def function(self, name, module, must_be_async=False, skip=0):
+        body = self.body
+
+        def job(*args):
+            return body(*args[skip:])
+
+        async def async_job(*args):
+            return body(*args[skip:])
+
+        function = async_job if must_be_async or self.is_async else job
+        code = function.__code__.replace(co_name=name)  # as if it were written in the app
+        function = type(function)(code, vars(module), closure=function.__closure__)
+        function.__name__ = function.__qualname__ = name
+        for rule in self.rules:
+            function = rule(function)
+        return function
+
+
+JOBS = {
+    "plain": Spec([]),
+    "new": Spec([transient], budget=2),
+    "flaky": Spec([transient]),
+    "no_budget": Spec([transient], budget=1),
+    "long": Spec([transient(report_after=2)], budget=4),
+    "endless": Spec([transient(report_after=2)], budget=ENDLESS),
+    "filtered": Spec([transient], only=requests.HTTPError),
+    "filtered_wrapper": Spec([transient], only=FrequentFailureError),
+    "filtered_out": Spec([transient], only=KeyError),
+    "policy_small": Spec([retry_on(attempts=3, wait=0, on_give_up=tell)], budget=1),
+    "policy_large": Spec([retry_on(attempts=3, wait=0, on_give_up=tell_async)], 9, only=Exception),
+    "policy_async": Spec([retry_on(attempts=3, wait=0, on_give_up=tell_async)], is_async=True),
+    "stacked": Spec([retry_on(http_status(429), attempts=9, wait=0), transient], budget=3),
+    "waits": Spec([retry_on(wait=3, jitter=0)]),
+    "slow": Spec([retry_on(attempts=3, wait=0)]),
+    "patient": Spec([retry_on(wait=0)]),
+    "routed": Spec([retry_on(wait=0.5, queue="critical")]),
+    "discards": Spec([discard_on(http_status(404), on_discard=tell)], only=Exception),
+    "steers": Spec([transient(Exception), discard_on(Exception)], body=steer),
+    "helped": Spec([], body=lambda key, script: helper(key, script)),
+    "helper_gives_up": Spec([retry_on(attempts=3, wait=0)], body=use_helpers),
+    "sabotaged": Spec([retry_on(wait=1)], body=sabotage),
+}

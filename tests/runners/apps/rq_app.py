@@ -1,0 +1,54 @@
+import sys
+
+import jobs
+from redis import Redis
+from rq import Queue, Retry
+from rq.job import Job
+from sentry_sdk.integrations.rq import RqIntegration
+
+from frequent_failure.runners.rq import install
+
+REDIS_URL = jobs.REDIS
+
+
+class Theirs(Job):
+    def perform(self):
+        if hasattr(sys.modules[__name__], self.func_name.split(".")[1]):
+            jobs.hit(f"theirs-{self.args[0]}")
+        return super().perform()
+
+
+def declare(name, spec):
+    globals()[name] = spec.function(name, sys.modules[__name__])
+
+
+if "early" not in jobs.FLAGS:
+    jobs.start_sentry(RqIntegration())
+jobs.set_up(install, declare)
+if "early" in jobs.FLAGS:
+    jobs.start_sentry(RqIntegration())
+
+queue = Queue(connection=Redis.from_url(REDIS_URL))
+
+
+def send(name, *args, **options):
+    retries = jobs.JOBS[name].budget - 1
+    retry = Retry(retries) if retries else None
+    return queue.enqueue(f"rq_app.{name}", *args, retry=retry, **options).id
+
+
+def send_chain(first, second):
+    send(*second, depends_on=(head := send(*first)))
+    return head
+
+
+def record(job_id):
+    job = Job.fetch(job_id, queue.connection)
+    if not (job.is_failed or job.is_canceled or job.is_finished):
+        return None
+    result = job.latest_result()
+    return f"{job.get_status()} {result and result.exc_string}"
+
+
+if __name__ == "__main__":
+    jobs.serve_commands(send=send, send_chain=send_chain, record=record)

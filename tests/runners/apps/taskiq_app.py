@@ -1,0 +1,52 @@
+import asyncio
+import sys
+
+import jobs
+from taskiq import SimpleRetryMiddleware, SmartRetryMiddleware, TaskiqMiddleware
+from taskiq.exceptions import NoResultError
+from taskiq_redis import ListQueueBroker, RedisAsyncResultBackend, RedisStreamBroker
+
+from frequent_failure.runners.taskiq import install
+
+jobs.start_sentry()
+jobs.CONTROL.append(NoResultError)
+
+
+class Theirs(TaskiqMiddleware):
+    def pre_execute(self, message):
+        jobs.hit(f"theirs-{message.args[0]}")
+        return message
+
+
+early = "early" in jobs.FLAGS
+queue = "critical" if "critical" in jobs.FLAGS else "taskiq"
+if early:
+    broker = RedisStreamBroker(jobs.REDIS, queue_name=queue, consumer_id="0", xread_block=200)
+else:
+    broker = ListQueueBroker(jobs.REDIS, queue_name=queue, socket_timeout=None)
+broker.with_result_backend(RedisAsyncResultBackend(jobs.REDIS))
+
+
+def declare(name, spec):
+    options = {"types_of_exceptions": [spec.only]} if spec.only else {}
+    function = spec.function(name, sys.modules[__name__])
+    globals()[name] = broker.task(name, retry_on_error=True, max_retries=spec.budget, **options)(
+        function
+    )
+
+
+jobs.set_up(lambda **options: install(broker, **options), declare)
+broker.add_middlewares(Theirs(), SmartRetryMiddleware() if early else SimpleRetryMiddleware())
+
+if __name__ == "__main__":
+    run = asyncio.new_event_loop().run_until_complete
+
+    def send(name, *args):
+        return run(broker.find_task(name).kiq(*args)).task_id
+
+    def record(task_id):
+        if not run(broker.result_backend.is_result_ready(task_id)):
+            return None
+        return repr(run(broker.result_backend.get_result(task_id)).error)
+
+    jobs.serve_commands(send=send, record=record)

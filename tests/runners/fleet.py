@@ -1,0 +1,136 @@
+"""Real workers for one runner, on a Redis of their own, between an upstream and a sink."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from helpers import tag
+from loopback import Sink, Upstream
+from servers import RedisServer, missing, wait_for
+
+ROOT = Path(__file__).parents[2]
+APPS = Path(__file__).with_name("apps")
+# `make test` puts sentry-sdk 2 here, and arq's latest with the redis-py that it is held to.
+SENTRY_2, ARQ_LATEST = ROOT / ".tools/sentry2", ROOT / ".tools/arq"
+
+# Each takes one job at a time, so that a wait which held the worker would show.
+WORKERS = {
+    "arq": "arq arq_app.Settings",
+    "celery": "celery -A celery_app worker -c1 -Q {queue} --without-mingle --without-gossip -linfo",
+    "dramatiq": "dramatiq dramatiq_app -p1 -t1 -Q {queue}",
+    "huey": "huey.bin.huey_consumer huey_app.huey",
+    "rq": "rq.cli worker -c rq_app --job-class rq_app.Theirs {queue}",
+    "taskiq": "taskiq worker taskiq_app:broker --workers 1 --max-async-tasks 1",
+}
+RUNNERS = list(WORKERS)
+
+
+class Fleet(ExitStack):
+    """`flags` are words that the apps read:
+
+    sdk2         sentry-sdk 2, not 3        logs       logged errors become events
+    integration  that, not `before_send`    early      `install` first, and the other variants
+    forgotten    no `install`               old        the job `new` is not declared
+    critical     listen on that queue       hurry      unknown jobs come back in a second
+    impatient    and are reported after two
+    """
+
+    def __init__(self, runner, flags):
+        super().__init__()
+        self.runner, self.flags, self.ids, self.logs = runner, flags, {}, []
+        path = [str(APPS)]
+        if "sdk2" in flags:
+            path += [str(SENTRY_2)] + [str(ARQ_LATEST)] * (runner == "arq")
+            SENTRY_2.exists() or missing("sentry-sdk 2")
+        self.redis = self.enter_context(RedisServer())
+        self.upstream, self.sink = self.enter_context(Upstream()), self.enter_context(Sink())
+        self.environment = {
+            **os.environ,
+            "PYTHONPATH": os.pathsep.join(path),
+            "REDIS": self.redis.url,
+            "UPSTREAM": self.upstream.url,
+            "DSN": self.sink.dsn,
+            "dramatiq_worker_timeout": "100",
+        }
+        self._client = self._start(
+            [f"{runner}_app"], "", stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        )
+
+    def worker(self, flags="", **environment):
+        usual = "celery" if self.runner == "celery" else "default"
+        command = WORKERS[self.runner].format(queue="critical" if "critical" in flags else usual)
+        return self._start(command.split(), flags, environment)
+
+    def _start(self, command, flags, environment=None, **pipes):
+        log = self.enter_context(tempfile.NamedTemporaryFile("w"))  # noqa: SIM115
+        self.logs.append(Path(log.name))
+        process = subprocess.Popen(
+            [sys.executable, "-m", *command],
+            env={**self.environment, "FLAGS": f"{self.flags} {flags}", **(environment or {})},
+            cwd=APPS,
+            text=True,
+            start_new_session=True,
+            **{"stdout": log, "stderr": log, **pipes},
+        )
+        self.callback(self.kill, process)
+        return process
+
+    def kill(self, process):
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+    def kill_worker(self, process):
+        """And see its children gone, or Redis could still hand one of them a job."""
+        self.kill(process)
+        self.settle(0.5)
+
+    def stop(self, process):
+        process.send_signal(signal.SIGINT if self.runner == "huey" else signal.SIGTERM)
+
+    def ask(self, *command):
+        print(json.dumps(command), file=self._client.stdin, flush=True)
+        answer = self._client.stdout.readline()
+        assert answer, self.log()
+        return json.loads(answer)
+
+    def send(self, job, key, script="200"):
+        self.ids[key] = self.ask("send", job, key, script)
+
+    def record(self, key):
+        """The runner's own record of the job, once that is final."""
+        return self.until(lambda: self.ask("record", self.ids[key]))
+
+    def runs(self, key):
+        return len(self.upstream.hits.get(key, ()))
+
+    def events(self, key=None):
+        """All events, or those about the request for `key`."""
+        about = lambda event: json.dumps(event.get("exception", {}).get("values", [{}])[-1])  # noqa: E731
+        return [
+            event
+            for event in self.sink.events
+            if key is None or f"/{key}?" in about(event) or f"'{key}'" in about(event)
+        ]
+
+    def outcomes(self, key=None):
+        return [tag(event, "outcome") for event in self.events(key)]
+
+    def log(self):
+        return "\n".join(path.read_text() for path in self.logs)
+
+    def until(self, condition, timeout=90):
+        return wait_for(condition, lambda: self.log()[-6000:], timeout)
+
+    def settle(self, quiet=1.5):
+        """Wait until no job has run and no event has come for a while."""
+        last = None
+        while last != (now := (sum(map(len, self.upstream.hits.values())), len(self.sink.events))):
+            last = now
+            time.sleep(quiet)

@@ -1,0 +1,308 @@
+"""One contract for every adapter. The jobs are in `apps/jobs.py`."""
+
+import json
+from itertools import pairwise
+from typing import NamedTuple
+
+import pytest
+from fleet import RUNNERS, Fleet
+from helpers import chain, run_python, tag
+
+SET_UPS = ["", "logs integration early", "sdk2 logs", "sdk2 integration early"]
+#: One with log events and one without, for the cases that need workers of their own.
+TWO_SET_UPS = ["early", "sdk2 logs"]
+HAS_FILTERS = {"celery", "dramatiq", "taskiq"}
+HAS_CHAINS = {"celery", "dramatiq", "huey", "rq"}
+DEAD, EARLY = "gave_up", "still_failing"
+
+
+class Row(NamedTuple):
+    job: str
+    script: str
+    runs: int
+    outcomes: list
+
+
+ROWS = {
+    "heals": Row("flaky", "503,drop,200", 3, []),
+    "never-heals": Row("flaky", "503", 4, [DEAD]),
+    "no-budget": Row("no_budget", "503", 1, [DEAD]),
+    "long-budget-dies": Row("long", "503", 4, [EARLY, DEAD]),
+    "endless-budget": Row("endless", "503,503,503,200", 4, [EARLY]),
+    "filter-names-original": Row("filtered", "503", 4, [DEAD]),
+    "filter-names-wrapper": Row("filtered_wrapper", "503", 4, [DEAD]),
+    "filter-leaves-it-out": Row("filtered_out", "503", 1, [DEAD]),
+    "policy-above-budget": Row("policy_small", "503", 3, [DEAD]),
+    "policy-below-budget": Row("policy_large", "503", 3, [DEAD]),
+    "policy-on-coroutine": Row("policy_async", "503", 3, [DEAD]),
+    "policy-adds-nothing-to-budget": Row("stacked", "429,429,429,503", 4, [DEAD]),
+    "wait": Row("waits", "503,200", 2, []),
+    "retry-after": Row("patient", "429:3,200", 2, []),
+    "discard": Row("discards", "404", 1, []),
+    "helper-heals": Row("helped", "503,200", 2, []),
+    "helper-dies": Row("helped", "503", 4, [DEAD]),
+    "helper-gives-up": Row("helper_gives_up", "503", 2, [DEAD]),
+}
+
+
+def each(set_ups, runners=RUNNERS):
+    """A test's cases share a fleet, so they must share a pytest process too."""
+    return [
+        pytest.param((runner, flags), id=name, marks=pytest.mark.xdist_group(name))
+        for runner in runners
+        for flags in set_ups
+        for name in ["-".join([runner, *flags.split()])]
+    ]
+
+
+def rows_for(runner):
+    return {k: row for k, row in ROWS.items() if runner in HAS_FILTERS or "filter" not in k}
+
+
+@pytest.fixture(scope="module", params=each(SET_UPS))
+def ran(request):
+    """A fleet that has run every row."""
+    with Fleet(*request.param) as fleet:
+        rows = rows_for(fleet.runner)
+        fleet.worker()
+        for key, row in rows.items():
+            fleet.send(row.job, key, row.script)
+        if fleet.runner != "rq":  # which retries on a returned value, not an exception
+            fleet.send("steers", "control-flow", "503,200")
+        if fleet.runner in HAS_CHAINS:
+            for key, job, script in ("stops", "discards", "404"), ("goes-on", "flaky", "503,200"):
+                fleet.ask("send_chain", [job, key, script], ["plain", f"after-{key}", "200"])
+        if fleet.runner == "celery":
+            for key, job, script in CHORDS:
+                fleet.ask("send_chord", [job, key, script], ["plain", f"after-{key}", "200"])
+        fleet.until(lambda: all(fleet.runs(key) >= row.runs for key, row in rows.items()))
+        fleet.until(
+            lambda: all(len(fleet.events(k)) >= len(row.outcomes) for k, row in rows.items())
+        )
+        fleet.settle()
+        yield fleet
+
+
+CHORDS = [
+    ("chord-heals", "flaky", "503,200"),
+    ("chord-discards", "discards", "404"),
+    ("chord-dies", "no_budget", "503"),
+]
+
+
+@pytest.fixture
+def fleet(request):
+    with Fleet(*request.param) as started:
+        yield started
+
+
+def with_own_workers(set_ups=TWO_SET_UPS, runners=RUNNERS):
+    cases = [pytest.param(*case.values, id=case.id) for case in each(set_ups, runners)]
+    return pytest.mark.parametrize("fleet", cases, indirect=True)
+
+
+def test_each_row_has_its_runs_and_events(ran):
+    rows = rows_for(ran.runner)
+    assert {key: (ran.runs(key), ran.outcomes(key)) for key in rows} == {
+        key: (row.runs, row.outcomes) for key, row in rows.items()
+    }
+
+
+def test_there_is_no_other_event(ran):
+    expected = sum(len(row.outcomes) for row in rows_for(ran.runner).values())
+    titles = [event.get("logentry") or chain(event) for event in ran.events()]
+    assert len(titles) == expected + (ran.runner == "celery"), titles  # its chord that dies
+    assert " failed\nTraceback" not in ran.log()  # how a fault of our own is logged
+
+
+def test_a_report_is_the_original_error_and_names_the_job(ran):
+    [event] = ran.events("never-heals")
+    assert (chain(event), tag(event, "attempts")) == (["HTTPError"], "4")
+    assert tag(event, "job").endswith("flaky")
+    assert event["exception"]["values"][0]["value"].endswith("?script=[redacted]")
+    frames = event["exception"]["values"][0]["stacktrace"]["frames"]
+    assert [frame["function"] for frame in frames][-3:] == ["flaky", "hit", "raise_for_status"]
+
+
+def test_the_runners_own_record_names_the_real_cause(ran):
+    for key in ("never-heals", "policy-below-budget"):
+        record = ran.record(key)
+        assert "HTTPError" in record
+        assert "FrequentFailureError" not in record
+        assert "raise_for_status" in record or ran.runner in ("arq", "taskiq")  # they keep none
+
+
+def test_callbacks_are_told_once(ran):
+    told = {key: len(hits) for key, hits in ran.upstream.hits.items() if key.startswith("told-")}
+    for key in ("policy-above-budget", "policy-below-budget", "policy-on-coroutine"):
+        assert told[f"told-{key}-3-HTTPError-True"] == 1
+    assert told["told-discard-1-HTTPError-True"] == 1
+
+
+@pytest.mark.parametrize("key", ["wait", "retry-after"])
+def test_a_wait_is_kept_and_holds_no_worker(ran, key):
+    [(first, second)] = pairwise(ran.upstream.hits[key])
+    assert second - first >= 3
+    others = [at for name, hits in ran.upstream.hits.items() if key not in name for at in hits]
+    assert any(first < at < first + 3 for at in others)
+
+
+def test_a_discarded_job_is_final_and_stops_its_chain(ran):
+    assert ran.record("discard")
+    if ran.runner in HAS_CHAINS:
+        assert [ran.runs(key) for key in ("stops", "after-stops", "after-goes-on")] == [1, 0, 1]
+    if ran.runner == "celery":
+        assert [ran.runs(f"after-{key}") for key, *_ in CHORDS] == [1, 0, 0]
+
+
+def test_control_flow_passes_through_and_the_users_own_hooks_still_run(ran):
+    expected = {"rq": 0, "taskiq": 1}.get(ran.runner, 2)  # Taskiq's only withholds the result
+    assert ran.runs("control-flow") == expected
+    assert ran.runs("theirs-heals") == 3
+
+
+def summary(fleet, key):
+    return fleet.runs(key), [
+        (chain(e), tag(e, "job"), e.get("fingerprint")) for e in fleet.events(key)
+    ]
+
+
+@with_own_workers()
+def test_a_bug_and_an_undecorated_job_are_as_without_us(fleet):
+    for flags, bug_in in ("forgotten", "plain"), ("", "flaky"):
+        worker = fleet.worker(flags)
+        fleet.send(bug_in, f"bug-{flags}", "418")
+        fleet.send("plain", f"undecorated-{flags}", "503")
+        fleet.until(lambda: fleet.runs(f"undecorated-{flags}") and fleet.runs(f"bug-{flags}"))  # noqa: B023
+        fleet.settle()
+        fleet.kill_worker(worker)
+    for key in ("bug", "undecorated"):
+        assert summary(fleet, f"{key}-") == summary(fleet, f"{key}-forgotten")
+
+
+@with_own_workers()
+def test_forgetting_install_costs_no_retry_and_no_report(fleet):
+    asks = fleet.runner in ("celery", "arq")  # without us these do not retry at all
+    expected = {"flaky": 1 if asks else 4}
+    if fleet.runner in HAS_FILTERS:
+        expected |= {"filtered": 4, "filtered_wrapper": 4}
+    fleet.worker("forgotten")
+    for job in expected:
+        fleet.send(job, job, "503")
+    fleet.until(lambda: all(fleet.runs(job) >= expected[job] for job in expected))
+    fleet.until(lambda: all(fleet.events(job) for job in expected))
+    fleet.settle()
+    assert {job: fleet.runs(job) for job in expected} == expected
+    warnings = fleet.log().count(f"from frequent_failure.runners.{fleet.runner} import install")
+    assert warnings == (4 if fleet.runner == "rq" else 1)  # once in each process
+
+
+@with_own_workers(runners=[runner for runner in RUNNERS if runner != "huey"])
+def test_a_retry_lands_in_its_queue(fleet):
+    fleet.worker()
+    fleet.send("routed", "routed", "503,200")
+    fleet.until(lambda: fleet.runs("routed"))
+    fleet.settle(2)
+    assert fleet.runs("routed") == 1
+    fleet.worker("critical")
+    fleet.until(lambda: fleet.runs("routed") == 2)
+    fleet.settle()
+    assert (fleet.runs("routed"), fleet.events()) == (2, [])
+
+
+@with_own_workers()
+def test_a_retry_that_cannot_be_published_is_reported(fleet):
+    fleet.worker()
+    fleet.send("sabotaged", "sabotaged", "503")
+    fleet.until(fleet.events)
+    fleet.settle()
+    if fleet.runner == "arq":  # the job has never left its queue, and the worker dies loudly
+        assert fleet.redis.client().zscore("arq:queue", "sabotaged")
+        return
+    reports = [event for event in fleet.events() if tag(event, "outcome")]
+    assert [(tag(event, "outcome"), chain(event)) for event in reports] == [(DEAD, ["HTTPError"])]
+    assert "could not be published" in reports[0]["logentry"]["formatted"]
+
+
+@with_own_workers()
+def test_a_worker_killed_between_attempts_loses_neither_the_job_nor_its_count(fleet):
+    worker = fleet.worker()
+    fleet.send("slow", "slow", "503:5,503")
+    fleet.until(lambda: "next try in" in fleet.log())
+    fleet.settle(0.7)
+    fleet.kill_worker(worker)
+    if fleet.runner == "rq":  # the dead scheduler's lock would last a minute
+        client = fleet.redis.client()
+        client.delete(*client.keys("rq:scheduler-lock:*"))
+    if fleet.runner == "celery":  # and here the visibility timeout an hour
+        client = fleet.redis.client()
+        client.delete("unacked_mutex")
+        client.zadd("unacked_index", dict.fromkeys(client.zrange("unacked_index", 0, -1), 0))
+    fleet.worker()
+    fleet.until(fleet.events)
+    fleet.settle()
+    assert (fleet.runs("slow"), fleet.outcomes()) == (3, [DEAD])
+
+
+class TestUnknownJobs:
+    @staticmethod
+    def put_back(fleet):
+        return fleet.log().count("has been unknown to its workers")
+
+    @with_own_workers()
+    def test_a_new_job_outlives_the_old_worker_with_its_budget_whole(self, fleet):
+        old = fleet.worker("old")
+        fleet.send("new", "new", "503,200")
+        if fleet.runner in HAS_CHAINS:
+            fleet.ask("send_chain", ["new", "head", "200"], ["plain", "tail", "200"])
+        fleet.until(lambda: self.put_back(fleet) >= 2 * (1 + (fleet.runner in HAS_CHAINS)))
+        fleet.send("plain", "known")
+        fleet.until(lambda: fleet.runs("known"))
+        assert self.put_back(fleet) < 12  # no busy loop
+        fleet.stop(old)
+        fleet.settle()
+        fleet.worker()
+        fleet.until(lambda: fleet.runs("new") == 2)
+        if fleet.runner in HAS_CHAINS:
+            fleet.until(lambda: fleet.runs("tail"))
+        fleet.settle()
+        assert [fleet.runs(key) for key in ("new", "head", "tail")] == [
+            2,
+            *[fleet.runner in HAS_CHAINS] * 2,
+        ]
+        assert fleet.events() == []
+
+    @with_own_workers()
+    def test_old_and_new_workers_together_run_each_job_once(self, fleet):
+        keys = [f"new{number}" for number in range(8)]
+        fleet.worker("old hurry")
+        fleet.send("new", keys[0])
+        fleet.until(lambda: self.put_back(fleet))
+        fleet.worker("hurry")
+        for key in keys[1:]:
+            fleet.send("new", key)
+        fleet.until(lambda: all(map(fleet.runs, keys)))
+        fleet.settle()
+        assert ([fleet.runs(key) for key in keys], fleet.events()) == ([1] * 8, [])
+
+    @with_own_workers()
+    def test_a_name_that_nobody_learns_is_reported_once_and_then_given_up(self, fleet):
+        fleet.worker("old hurry impatient", KEEP="7", FREQUENT_FAILURE_LEDGER=fleet.redis.url)
+        fleet.send("new", "first")
+        fleet.send("new", "second")
+        fleet.until(lambda: fleet.outcomes().count(DEAD) == 2)
+        fleet.settle()
+        assert fleet.outcomes() == [EARLY, DEAD, DEAD]
+        assert all(tag(event, "job").endswith("new") for event in fleet.events())
+        report = "from frequent_failure._cli import main; main(['report', '--json'])"
+        [row] = json.loads(run_python(report, FREQUENT_FAILURE_LEDGER=fleet.redis.url).stdout)
+        assert (row["gave_up"], row["reported"], row["hidden"] > 2) == (2, 3, True)
+
+    @with_own_workers(["sdk2 logs"])
+    def test_it_can_be_turned_off(self, fleet):
+        fleet.worker("old", KEEP="null")
+        fleet.send("new", "new")
+        fleet.send("plain", "known")
+        fleet.until(lambda: fleet.runs("known"))
+        fleet.settle()
+        assert (self.put_back(fleet), any(fleet.outcomes())) == (0, False)
