@@ -1,12 +1,53 @@
-"""Two servers on this machine for the examples and tests: a flaky upstream, and a fake Sentry."""
+"""The stage for the examples and tests: a flaky upstream, a fake Sentry, and child processes."""
 
 import gzip
 import json
+import os
+import signal
+import socket
+import subprocess
 import threading
 import time
 from collections import defaultdict
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_for(condition, what="", timeout=60):
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"timed out: {what() if callable(what) else what}"
+        time.sleep(0.05)
+    return result
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def running(command, **options):
+    """A silent child process, which ends with the block, and its own children with it."""
+    silent = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, start_new_session=True, **{**silent, **options}) as process:
+        try:
+            yield process
+        finally:
+            kill(process)
+
+
+def kill(process):
+    if process.returncode is None:
+        os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
 
 
 class _Server(ThreadingHTTPServer):

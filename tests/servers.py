@@ -3,37 +3,17 @@
 import glob
 import os
 import shutil
-import socket
 import subprocess
 import tempfile
-import time
 
 import pytest
+from loopback import free_port, is_listening, wait_for
 
 
 def missing(what):
     if os.environ.get("CI") == "true":
         pytest.fail(f"{what} is missing, and CI may not skip")
     pytest.skip(f"{what} is missing: `make test` installs it where it can")
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
-def wait_for(condition, what="", timeout=60):
-    deadline = time.monotonic() + timeout
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"timed out: {what() if callable(what) else what}"
-        time.sleep(0.05)
-    return result
-
-
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 class _Process:

@@ -11,7 +11,7 @@ from . import _outcomes
 from ._coroutines import block_on, drive, throw
 from ._error import wrap
 from ._failure import Failure, clock
-from ._forgotten import without_install
+from ._forgotten import find_runner, without_install
 from ._guard import Guard, guards_of
 from ._log import Shield
 from ._policy import Action, decide
@@ -94,23 +94,20 @@ class _Call:
         __tracebackhide__ = True
         if self._run is not None and self._is_the_job(self._run):
             return self._hand_over(self._run)
+        if self._run is None and self._failure.rule.verb != "transient":
+            find_runner(self._failure)  # for its warning: these rules carry on in process
         steps = [await self._judge()]
         if steps[0].wait is None:
             return steps[0]
 
-        from tenacity import AsyncRetrying, retry_if_result
+        from tenacity import AsyncRetrying, Retrying
 
         async def step() -> _Step:
-            __tracebackhide__ = True
             return steps.pop() if steps else await self._try_again()
 
-        retrying = AsyncRetrying(
-            retry=retry_if_result(lambda step: step.wait is not None),
-            wait=lambda state: 0 if settings.skip_waits else state.outcome.result().wait,  # type: ignore[union-attr]
-        )
         if self._block:
-            retrying.sleep = _sleep  # type: ignore[assignment]
-        return await retrying(step)
+            return Retrying(retry=_goes_on, wait=_wait, sleep=_sleep)(lambda: drive(step()))
+        return await AsyncRetrying(retry=_goes_on, wait=_wait)(step)
 
     def _is_the_job(self, run: Run) -> bool:
         """A job that calls itself is its own helper."""
@@ -181,5 +178,14 @@ def _trust_the_caller(failure: Failure) -> BaseException:
     return wrap(failure)
 
 
-async def _sleep(seconds: float) -> None:
-    time.sleep(seconds)
+def _goes_on(state: Any) -> bool:
+    return not state.outcome.failed and state.outcome.result().wait is not None
+
+
+def _wait(state: Any) -> float:
+    return 0.0 if settings.skip_waits else float(state.outcome.result().wait)
+
+
+def _sleep(seconds: float) -> None:
+    if seconds:
+        time.sleep(seconds)

@@ -27,8 +27,11 @@ class Stack:
     def __init__(self, error: BaseException) -> None:
         self.modules: set[str] = set()
         self._declared: list[object] = []
+        runners = _plugins.known("runners")
         for frame, _ in walk_stack(sys._getframe()):
-            self.modules.add(frame.f_globals.get("__name__", ""))
+            self.modules.add(module := frame.f_globals.get("__name__", ""))
+            if _plugins.package_of(module) in runners:  # a worker has the task in a variable
+                self._declared.extend(frame.f_locals.values())
             # A task decorator leaves the task under the name of the function that it runs.
             self._declared.append(frame.f_globals.get(frame.f_code.co_name))
         for frame, _ in walk_tb(error.__traceback__):
@@ -43,8 +46,8 @@ class Stack:
         return set(map(_plugins.package_of, self.modules | kinds))
 
 
-def without_install(failure: Failure) -> BaseException | None:
-    """What the job should raise, or `None` if no runner is at work here."""
+def find_runner(failure: Failure) -> tuple[str, Forgotten] | None:
+    """The runner that is at work here, if any. The first time, warn of its missing line."""
     runners = [name for name in _plugins.known("runners") if name in sys.modules]
     if not runners:
         return None
@@ -52,12 +55,16 @@ def without_install(failure: Failure) -> BaseException | None:
         stack = Stack(failure.error)
         for runner in sorted(stack.packages().intersection(runners)):
             if found := _plugins.load("runners", runner).forgotten(stack, failure.error):
-                return _speak_up(failure, runner, found)
+                _warn(runner, found.line)
+                return runner, found
     return None
 
 
-def _speak_up(failure: Failure, runner: str, found: Forgotten) -> BaseException:
-    _warn(runner, found.line)
+def without_install(failure: Failure) -> BaseException | None:
+    """What a `transient` job should raise, or `None` if no runner is at work here."""
+    if (at_work := find_runner(failure)) is None:
+        return None
+    runner, found = at_work
     if found.reports_deaths and _events.has_integration(runner):
         failure.loud = True
     else:

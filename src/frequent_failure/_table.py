@@ -2,10 +2,12 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from rich.console import Console
 from rich.live import Live
+from rich.segment import Segment, Segments
+from rich.style import Style
 from rich.text import Text
 
 from ._summary import Row
@@ -13,42 +15,42 @@ from ._text import one_line
 
 _BARS = "·▁▂▃▄▅▆▇█"
 _REFRESH = 2
-_COUNTS = {"hidden": "dim", "gave_up": "bold red", "discarded": "yellow", "reported": "cyan"}
+_COUNTS = {"hidden": "none", "gave_up": "bold red", "discarded": "yellow", "reported": "cyan"}
 
 
 def show(rows: list[Row]) -> None:
-    console = Console(highlight=False)
-    console.print(_draw(rows), soft_wrap=True)
+    Console().print(Segments(_draw(rows)), crop=False)
 
 
 def watch(read: Callable[[], list[Row] | str]) -> None:
     """Redraw what `read` returns, rows or a notice, until interrupted."""
     with Live(auto_refresh=False) as live:
         while True:
-            rows = read()
-            fitting = max(live.console.height // 4, 1)
-            live.update(
-                Text(rows) if isinstance(rows, str) else _draw(rows[:fitting]), refresh=True
-            )
+            rows, fitting = read(), max(live.console.height // 3 - 1, 1)
+            view = Text(rows) if isinstance(rows, str) else Segments(_draw(rows[:fitting]))
+            live.update(view, refresh=True)
+            if not live.console.is_terminal:  # where rich draws nothing until the end
+                live.console.print(view, crop=False)
             time.sleep(_REFRESH)
 
 
-def _draw(rows: list[Row]) -> Text:
+def _draw(rows: list[Row]) -> Iterator[Segment]:
     """Names and messages get lines of their own, so that 80 columns never cut one short.
 
-    `Text.append` takes no markup, and `one_line` leaves no terminal codes.
+    A segment takes no markup, and `one_line` leaves no terminal codes.
     """
-    now, text = time.time(), Text()
+    now, bold, dim = time.time(), Style(bold=True), Style(dim=True)
     titles = "".join(f"{name.replace('_', ' '):>10}" for name in _COUNTS)
-    text.append(f"{titles}  {'first':>5} {'last':>5}  last 24 hours", "bold")
+    yield Segment(f"{titles}  {'first':>5} {'last':>5}  last 24 hours\n", bold)
     for row in rows:
-        text.append(f"\n{one_line(row.job)}", "bold").append(f"  {one_line(row.cause)}\n")
+        yield Segment(one_line(row.job), bold)
+        yield Segment(f"  {one_line(row.cause)}\n")
         for name, style in _COUNTS.items():
             count = getattr(row, name)
-            text.append(f"{count:>10,}", style if count else "dim")
-        text.append(f"  {_ago(now - row.first_seen):>5} {_ago(now - row.last_seen):>5}  ")
-        text.append(_sparkline(row.day), "magenta").append(f"\n    {one_line(row.message)}", "dim")
-    return text
+            yield Segment(f"{count:>10,}", Style.parse(style) if count else dim)
+        yield Segment(f"  {_ago(now - row.first_seen):>5} {_ago(now - row.last_seen):>5}  ")
+        yield Segment(f"{_sparkline(row.day)}\n", Style.parse("magenta"))
+        yield Segment(f"    {one_line(row.message)}\n", dim)
 
 
 def _sparkline(hours: list[int]) -> str:

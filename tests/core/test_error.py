@@ -37,6 +37,16 @@ def test_it_keeps_the_cause_and_reaches_the_line_that_failed(failures):
     assert "direct cause" in "".join(traceback.format_exception(error))
 
 
+def test_a_long_traceback_keeps_the_jobs_line_and_the_line_that_failed(failures):
+    def descend(depth):
+        return descend(depth - 1) if depth else scripted(Flaky)()
+
+    error = captured(transient(Flaky)(lambda: descend(50)))
+    names = [frame.name for frame in traceback.extract_tb(error.__traceback__)]
+    assert names[-3:] == ["<lambda>", "descend", "job"]
+    assert len(traceback.extract_tb(error.__cause__.__traceback__)) > 50
+
+
 @pytest.mark.parametrize(
     "clone", [copy.copy, copy.deepcopy, lambda error: pickle.loads(pickle.dumps(error))]
 )

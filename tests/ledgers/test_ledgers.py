@@ -11,7 +11,7 @@ from contextlib import closing
 
 import pytest
 from helpers import Flaky, Gone, captured, run_python, scripted
-from servers import wait_for
+from loopback import wait_for
 
 from frequent_failure import configure, discard_on, retry_on, transient
 from frequent_failure._cli import main

@@ -22,7 +22,8 @@ import grpc
 import psycopg
 import sqlalchemy
 from clients import CLIENTS, Target, aws, postgres_options, redis_client
-from servers import PostgresServer, RedisServer, wait_for
+from loopback import wait_for
+from servers import PostgresServer, RedisServer
 from wire import Wire, http, listen_out, reply, reset
 
 from frequent_failure import network

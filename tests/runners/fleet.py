@@ -7,12 +7,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 from helpers import tag
-from loopback import Sink, Upstream
-from servers import RedisServer, missing, wait_for
+from loopback import Sink, Upstream, kill, running, wait_for
+from servers import RedisServer, missing
 
 ROOT = Path(__file__).parents[2]
 APPS = Path(__file__).with_name("apps")
@@ -70,25 +70,18 @@ class Fleet(ExitStack):
     def _start(self, command, flags, environment=None, **pipes):
         log = self.enter_context(tempfile.NamedTemporaryFile("w"))  # noqa: SIM115
         self.logs.append(Path(log.name))
-        process = subprocess.Popen(
+        process = running(
             [sys.executable, "-m", *command],
             env={**self.environment, "FLAGS": f"{self.flags} {flags}", **(environment or {})},
             cwd=APPS,
             text=True,
-            start_new_session=True,
             **{"stdout": log, "stderr": log, **pipes},
         )
-        self.callback(self.kill, process)
-        return process
-
-    def kill(self, process):
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+        return self.enter_context(process)
 
     def kill_worker(self, process):
         """And see its children gone, or Redis could still hand one of them a job."""
-        self.kill(process)
+        kill(process)
         self.settle(0.5)
 
     def stop(self, process):

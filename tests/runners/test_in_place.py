@@ -13,8 +13,8 @@ from celery.exceptions import Ignore, SoftTimeLimitExceeded
 from dramatiq.brokers.stub import StubBroker
 from helpers import Flaky, Gone, captured, outcomes, run_python, scripted
 from huey.exceptions import TaskLockedException
+from loopback import wait_for
 from rq.timeouts import JobTimeoutException
-from servers import wait_for
 
 from frequent_failure import FrequentFailureError, discard_on, retry_on, transient
 from frequent_failure.runners import UnknownJobs
@@ -77,7 +77,7 @@ def test_a_decorator_above_the_task_is_refused(app, broker, huey):
 def test_an_unknown_job_is_offered_less_and_less_often(failures):
     unknown, now = UnknownJobs(86400), time.time()
     waits = [unknown.wait("job", now - age, KeyError()) for age in (0, 60, 899, 900, 5000, 86400)]
-    assert waits == pytest.approx([5, 30, 180, 180, 180, None], rel=0.12)
+    assert waits == [*(pytest.approx(wait, rel=0.12) for wait in (5, 30, 180, 180, 180)), None]
     assert outcomes(failures.events) == ["still_failing", "gave_up"]
 
 
@@ -231,9 +231,11 @@ def rq_job():
 
 class TestRq:
     @pytest.fixture
-    def queue(self, redis_server):
+    def queue(self, redis_server, monkeypatch):
         rq_adapter.install()
         rq_runs.clear()
+        # A worker that ends at once may wait a minute for the thread that listens for commands.
+        monkeypatch.setattr(rq.SimpleWorker, "subscribe", lambda worker: None)
         return rq.Queue(connection=redis_server.client())
 
     def work(self, queue):
@@ -286,6 +288,7 @@ class TestRq:
             queue = rq.Queue(connection=redis.Redis.from_url({redis_server.url!r}))
             for _ in range(15):
                 queue.enqueue("__main__.job")
+            rq.Worker.subscribe = lambda worker: None
             rq.Worker([queue], connection=queue.connection).work(burst=True)
         """)
         assert outcomes(sink.events) == ["gave_up"] * 10, result.stderr

@@ -6,7 +6,7 @@ from collections.abc import Awaitable
 from contextvars import ContextVar
 from typing import Any
 
-from dramatiq import Actor, Broker, Middleware
+from dramatiq import Actor, Broker, Middleware, get_broker
 from dramatiq.asyncio import get_event_loop_thread
 from dramatiq.errors import ActorNotFound, RateLimitExceeded, Retry
 from dramatiq.middleware import Retries, SkipMessage
@@ -45,10 +45,11 @@ def install(broker: Broker, *, keep_unknown: Duration | None = KEEP_UNKNOWN) -> 
 def forgotten(stack: Stack, error: BaseException) -> Forgotten | None:
     if stack.modules.isdisjoint({"dramatiq.worker", "dramatiq.asyncio"}):
         return None
-    if (actor := stack.task(Actor)) is None:  # its filters are out of sight
-        return Forgotten("install(broker)", wants_original=True)
-    if _find(actor.broker, _Middleware):
+    actor = stack.task(Actor)
+    if _find(actor.broker if actor else stack.task(Broker) or get_broker(), _Middleware):
         return None
+    if actor is None:  # its filters are out of sight
+        return Forgotten("install(broker)", wants_original=True)
     retries = _find(actor.broker, Retries)
     when = actor.options.get("retry_when", retries and retries.retry_when)
     expected = isinstance(error, actor.options.get("throws") or ())

@@ -30,7 +30,7 @@ CONTROL_FLOW = (RetryTask, CancelExecution, TaskLockedException, TaskTimeout, Ra
 
 def install(huey: Huey, *, keep_unknown: Duration | None = KEEP_UNKNOWN) -> None:
     """Let the decorators on this instance's tasks see and steer Huey's retries."""
-    first = not hasattr(huey, "_frequent_failure")
+    first = not _is_installed(huey)
     huey._frequent_failure = UnknownJobs(keep_unknown)
     if first:
         _supervise_tasks(huey)
@@ -39,8 +39,13 @@ def install(huey: Huey, *, keep_unknown: Duration | None = KEEP_UNKNOWN) -> None
 
 
 def forgotten(stack: Stack, error: BaseException) -> Forgotten | None:
-    in_a_worker = {"huey.api", "huey.consumer"} <= stack.modules
-    return Forgotten("install(huey)") if in_a_worker else None
+    huey = stack.task(Huey)
+    in_a_worker = "huey.consumer" in stack.modules and huey is not None
+    return Forgotten("install(huey)") if in_a_worker and not _is_installed(huey) else None
+
+
+def _is_installed(huey: Huey) -> bool:
+    return hasattr(huey, "_frequent_failure")
 
 
 def _supervise_tasks(huey: Huey) -> None:

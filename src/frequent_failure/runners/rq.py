@@ -15,6 +15,7 @@ from typing import Any
 
 import rq.scheduler
 from rq import Queue, get_current_job
+from rq.defaults import DEFAULT_FAILURE_TTL
 from rq.timeouts import BaseTimeoutException
 from rq.worker import BaseWorker
 
@@ -172,6 +173,7 @@ def _finalize_failure(
         worker.cleanup_execution(job, pipeline := worker.connection.pipeline(), execution)
         pipeline.execute()
         job.cancel()
+        job.cleanup(job.failure_ttl or DEFAULT_FAILURE_TTL)  # a cancelled job would stay for ever
     else:
         _steer_retry(worker, job, run)
         try:
