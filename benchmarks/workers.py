@@ -17,7 +17,7 @@ WORKERS = {
     "celery": ("celery -A worker_app worker -c1 --without-mingle --without-gossip", 1500),
     "dramatiq": ("dramatiq worker_app -p1 -t1", 3000),
     "huey": ("huey.bin.huey_consumer worker_app.huey", 3000),
-    "rq": ("rq.cli worker -c worker_app", 100),
+    "rq": ("rq.cli worker -c worker_app", 200),
     "taskiq": ("taskiq worker worker_app:broker --workers 1", 3000),
 }
 
@@ -27,6 +27,7 @@ def pairs(runner, runs, jobs, rounds, **settings):
     with RedisServer() as redis, Sink() as sink, tempfile.TemporaryDirectory() as folder:
         result = Path(folder, "result")
         settings.update(RUNNER=runner, REDIS=redis.url, DSN=sink.dsn, RUNS=str(runs))
+        settings["dramatiq_queue_prefetch"] = "500"  # or it spends its time asleep between polls
         here = Path(__file__).parent
 
         def measure(ours):
@@ -66,4 +67,4 @@ def outage():
 
 def throughput():
     for runner, (_, runs) in WORKERS.items():
-        compare(f"time for a successful job, {runner}", pairs(runner, runs, runs, 7))
+        compare(f"time for a successful job, {runner}", pairs(runner, runs, runs, 11))

@@ -73,6 +73,9 @@ class _Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
+    def handle_error(self, request, client_address):
+        """A client that is killed in mid-request is no news."""
+
     def __exit__(self, *exc_info):
         self.shutdown()
         self.server_close()

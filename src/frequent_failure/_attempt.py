@@ -25,7 +25,7 @@ def attempt(number: int | str, of: int | str | None) -> Iterator[None]:
     try:
         yield
     finally:
-        loop.over = True
+        loop.adopts, loop.over = False, True  # for a task that was started here, and lives on
         current.set(outer)
 
 
@@ -37,16 +37,14 @@ def _count(name: str, value: int | str) -> int:
 
 
 class _Loop:
-    over = False
+    adopts, over, watches = True, False, None
 
     def __init__(self, number: int, of: int | None) -> None:
         self.number = number
         self.goes_on = of is None or number < of
 
-    def adopt(self, guard: Guard) -> Callable[..., Any] | None:
+    def adopt(self, guard: Guard) -> Callable[..., Any]:
         """The outermost decorated call is the job. What it calls sees its `Run`, not this loop."""
-        if self.over:
-            return None
         return supervise(guard.wrapper, lambda *args, **kwargs: _Turn(self, guard, args, kwargs))
 
 

@@ -29,15 +29,15 @@ def wrapper_for(guard: Guard) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         runner, since = in_charge(), clock.now
-        if runner is not None and (job := runner.adopt(guard)):
-            return job(*args, **kwargs)
+        if runner is not None and runner.adopts:
+            return runner.adopt(guard)(*args, **kwargs)
         try:
             result = function(*args, **kwargs)
         except Exception as error:
             if (failure := guard.match(error, since, args, kwargs)) is None:
                 raise
         else:
-            if runner is not None or watch.busy:
+            if watch.busy or (runner is not None and runner.watches):
                 _succeeded(guard, args, kwargs)
             return result
         return drive(_Call(guard, failure).recover()).deliver()
@@ -45,15 +45,15 @@ def wrapper_for(guard: Guard) -> Callable[..., Any]:
     async def call_async(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         runner, since = in_charge(), clock.now
-        if runner is not None and (job := runner.adopt(guard)):
-            return await job(*args, **kwargs)
+        if runner is not None and runner.adopts:
+            return await runner.adopt(guard)(*args, **kwargs)
         try:
             result = await function(*args, **kwargs)
         except Exception as error:
             if (failure := guard.match(error, since, args, kwargs)) is None:
                 raise
         else:
-            if runner is not None or watch.busy:
+            if watch.busy or (runner is not None and runner.watches):
                 _succeeded(guard, args, kwargs)
             return result
         return (await _Call(guard, failure).recover()).deliver()

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from sentry_sdk.types import Event
 
 OUTCOME_TAG = "frequent_failure.outcome"
+#: The reports in an hour, for one job and cause, that are sent before any are thinned out.
+IN_FULL = 10
 # Sentry refuses an event over a megabyte, and a group may have thousands of members.
 _MAX_EXCEPTIONS = 50
 
@@ -56,10 +58,9 @@ def send(report: Report, handled: bool) -> bool:
 
 def convert(event: Any, error: BaseException, report: Report) -> None:
     """Make a report of an event that Sentry built for `error`."""
-    _label(event, report)
     complete_chain(event, error)
-    for part in ("exception", "logentry"):
-        event[part] = _scrubbed(event[part])
+    event.update({key: _scrubbed(event[key]) for key in ("exception", "logentry") if key in event})
+    _label(event, report)
 
 
 def complete_chain(event: Any, error: BaseException) -> None:
@@ -129,7 +130,11 @@ def _label(event: "Event", report: Report) -> None:
     job = scrub(failure.job)
     line = f"{job} {report.why}"
     if report.number > 1:
-        line += f" (report {report.number} this hour)"
+        line += f" ({report.number:,} times this hour)"
+    values = event.get("exception", {}).get("values")
+    if values and (report.outcome != "gave_up" or report.calls > 1 or report.number > IN_FULL):
+        # Its title would mislead otherwise: this is not simply one event for one dead job.
+        values[-1]["value"] = f"{values[-1].get('value', '')}\n{line}"
     event["fingerprint"] = ["frequent_failure", job, failure.cause]
     event.setdefault("transaction", job)
     event.setdefault("logentry", {"formatted": line})

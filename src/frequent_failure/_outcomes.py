@@ -15,7 +15,6 @@ from ._text import message_of, name_of, one_line, scrub
 if TYPE_CHECKING:
     from sentry_sdk.types import Event
 
-IN_FULL = 10
 _DEAD = ("gave_up", "unhandled", "unresolved")
 
 
@@ -88,7 +87,7 @@ def report(
 
 def _passes(number: int) -> bool:
     """The first ten in an hour, then the 30th, 100th, 300th, 1,000th and so on."""
-    return number <= IN_FULL or str(number).rstrip("0") in ("1", "3")
+    return number <= _events.IN_FULL or str(number).rstrip("0") in ("1", "3")
 
 
 def note(

@@ -6,7 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import Any, Protocol
+from types import MappingProxyType
+from typing import Any
 
 from . import _events, _outcomes
 from ._coroutines import Blocker, block_on, drive, throw
@@ -18,19 +19,14 @@ from ._plugins import is_control_flow
 from ._policy import Action, decide
 from ._safety_net import Watch
 
-
-class InCharge(Protocol):
-    def adopt(self, guard: Guard) -> Callable[..., Any] | None:
-        """What to call in place of a decorated function, if that call is a job of its own."""
-
-
-current: ContextVar[InCharge | None] = ContextVar("frequent_failure", default=None)
+#: The `Run` in progress, or the loop of an `attempt` block. The fast path reads `adopts` on either.
+current: ContextVar[Any] = ContextVar("frequent_failure", default=None)
 
 
 def live_run() -> "Run | None":
     run = current.get()
     # A task that a job started keeps the job's context, and may outlive it.
-    return run if isinstance(run, Run) and not run.over else None
+    return None if run is None or run.adopts or run.over else run
 
 
 class Run(ABC):
@@ -42,7 +38,9 @@ class Run(ABC):
 
     #: The process ends with the run, so a report must be sent before that.
     short_lived = False
-    over = False
+    adopts = over = False
+    #: The helpers that have failed in this run. Most runs have none, and share this empty one.
+    watches: Mapping[Guard, Watch] = MappingProxyType({})
     _hidden: Failure | None = None
     _moot = False
 
@@ -54,9 +52,8 @@ class Run(ABC):
         args: tuple[Any, ...],
         kwargs: Mapping[str, Any],
     ) -> None:
-        self.function = function
+        self._function = function
         self.name, self.id, self.args, self.kwargs = name, id, args, kwargs
-        self.watches: dict[Guard, Watch] = {}
         self._since = clock.now
 
     @abstractmethod
@@ -90,13 +87,17 @@ class Run(ABC):
         """Run an async callback for a job that is not a coroutine."""
         block_on(awaitable)
 
+    @property
+    def function(self) -> object:
+        """The job's function, whose rules are the job's own. It is asked for only on a failure."""
+        return self._function
+
     # The rest is the same for every runner.
 
-    def adopt(self, guard: Guard) -> None:
-        return None
-
     def watch(self, guard: Guard) -> Watch:
-        return self.watches.setdefault(guard, Watch(guard.signature, in_run=True))
+        if guard not in self.watches:
+            self.watches = {**self.watches, guard: Watch(guard.signature, in_run=True)}
+        return self.watches[guard]
 
     def __enter__(self) -> None:
         self._outer = current.get()
@@ -105,9 +106,10 @@ class Run(ABC):
     def __exit__(self, *_: object) -> None:
         current.set(self._outer)
         self.over = True
-        for watch in self.watches.values():
-            with Shield("reporting held failures"):
-                watch.close(report=not self._moot, flush=self.short_lived)
+        if self.watches and not self._moot:
+            for watch in self.watches.values():
+                with Shield("reporting held failures"):
+                    watch.close(flush=self.short_lived)
 
     def takes(self, raised: BaseException) -> bool:
         """Whether this is a failure that a rule has listed."""

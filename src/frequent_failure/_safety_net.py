@@ -33,7 +33,7 @@ class _Process:
         self.lock = threading.RLock()
         self.busy: WeakSet[Watch] = WeakSet()
         self.holding: dict[Watch, None] = {}
-        self.exit_is_hooked = False
+        self.used = self.exit_is_hooked = False
 
 
 _process = _Process()
@@ -118,17 +118,19 @@ class Watch:
         """This call is now reported, or somebody else answers for it."""
         self._forget(failure.args, failure.kwargs)
 
-    def close(self, report: bool = True, flush: bool = False) -> None:
-        if report and self._report(before=float("inf")) and flush:
+    def close(self, flush: bool = False) -> None:
+        if self._report(before=float("inf")) and flush:
             _events.flush()
 
     def _wake(self) -> None:
         if not self.busy:
-            self.busy = True
+            self.busy = _process.used = True
             _process.busy.add(self)
 
     def _forget(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
         key = key_of(self._signature, args, kwargs) if self._held else None
+        if not self.busy:
+            return
         with _process.lock:
             self._held.pop(key, None)
             self._samples.pop(key, None)
@@ -184,6 +186,8 @@ def _hook_exit() -> None:
 
 def reset() -> None:
     global _process
+    if not _process.used:  # RQ forks for every job, and pays for each page that is touched
+        return
     watches, _process = list(_process.busy), _Process()
     for watch in watches:
         watch.clear()

@@ -17,6 +17,8 @@ def test_a_flood_is_thinned_to_one_issue_but_every_job_is_logged(events, failure
     job = dying()
     assert all(type(captured(job)) is Flaky for _ in range(120))
     assert counts(events) == [*range(1, 11), 30, 100]
+    titles = [event["exception"]["values"][-1]["value"] for event in events]
+    assert (titles[0], titles[-1][-21:]) == ("run 1", "(100 times this hour)")
     assert len({tuple(event["fingerprint"]) for event in events}) == 1
     assert [record.levelno for record in caplog.records] == [logging.WARNING] * 120
     assert sum(decision.reported for decision in failures.decisions) == 12

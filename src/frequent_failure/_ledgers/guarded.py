@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Callable
 from typing import TypeVar
-from weakref import WeakSet
 
 from .._records import Tally
 from . import MAX_ROWS, Ledger
@@ -24,15 +23,17 @@ class GuardedLedger:
         self._complain = complain
         # Shared with forked children, or each RQ job would wait on a hung ledger anew.
         self._resting_until = memoryview(mmap.mmap(-1, 8)).cast("d")
-        self.start_afresh()
-        _ledgers.add(self)
+        self._start_afresh()
 
-    def start_afresh(self) -> None:
+    def _start_afresh(self) -> None:
+        self._pid = os.getpid()
         self._lock = threading.RLock()
         self._windows: dict[str, tuple[float, int]] = {}
 
     def bump(self, key: str, span: float) -> int:
         key, now = _storable(key, 2 * _NAME), time.time()
+        if self._pid != os.getpid():  # a forked child, whose lock may have been held as it forked
+            self._start_afresh()
         # Counted here too, so that a flood stays thin if the shared ledger fails in the middle.
         with self._lock:
             closes, count = self._windows.pop(key, (now, 0))
@@ -65,15 +66,3 @@ class GuardedLedger:
 
 def _storable(text: str, limit: int) -> str:
     return text[:limit].encode(errors="replace").decode().replace("\0", "?")
-
-
-_ledgers: WeakSet[GuardedLedger] = WeakSet()
-
-
-def _after_fork() -> None:
-    for ledger in _ledgers:
-        ledger.start_afresh()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

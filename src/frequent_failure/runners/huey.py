@@ -1,5 +1,6 @@
 """Huey: `install(huey)`."""
 
+import functools
 import inspect
 from datetime import timedelta
 from typing import Any
@@ -18,6 +19,7 @@ from huey.utils import normalize_time
 
 from .._error import FrequentFailureError
 from .._guard import queues_of
+from .._log import Shield
 from .._text import message_of
 from .._waits import Duration
 from . import KEEP_UNKNOWN, Forgotten, Run, Stack, UnknownJobs, report_expired, supervise
@@ -34,7 +36,8 @@ def install(huey: Huey, *, keep_unknown: Duration | None = KEEP_UNKNOWN) -> None
     huey._frequent_failure = UnknownJobs(keep_unknown)
     if first:
         _supervise_tasks(huey)
-        _tidy_counters(huey)
+        heard = signals.SIGNAL_RETRYING, signals.SIGNAL_EXPIRED, signals.SIGNAL_REVOKED
+        huey.signal(*heard)(functools.partial(_on_signal, huey))
         _watch_the_queue(huey)
 
 
@@ -62,21 +65,15 @@ def _supervise_tasks(huey: Huey) -> None:
     registry.register = register
 
 
-def _tidy_counters(huey: Huey) -> None:
-    # A task that has failed before has an ETA, so no other pays for these round trips.
-    def forget_when_done(task: Task, value: Any, error: BaseException | None) -> None:
-        if task.eta is not None and (error is None or not task.retries):
-            huey.storage.delete_counter(_runs_key(task))
-
-    def forget_when_dropped(signal: str, task: Task) -> None:
-        if task.eta is not None:
-            runs = huey.storage.incr(_runs_key(task), 0)
-            huey.storage.delete_counter(_runs_key(task))
-            if runs and signal == signals.SIGNAL_EXPIRED:
-                report_expired(_name(type(task)), runs)
-
-    huey.post_execute("frequent_failure")(forget_when_done)
-    huey.signal(signals.SIGNAL_EXPIRED, signals.SIGNAL_REVOKED)(forget_when_dropped)
+def _on_signal(huey: Huey, signal: str, task: Task) -> None:
+    if signal == signals.SIGNAL_RETRYING:
+        if run := getattr(task, "_frequent_failure", None):
+            run.goes_on = True
+    elif task.eta is not None:  # dropped before it could run
+        runs = huey.storage.incr(_runs_key(task), 0)
+        huey.storage.delete_counter(_runs_key(task))
+        if runs and signal == signals.SIGNAL_EXPIRED:
+            report_expired(_name(type(task)), runs)
 
 
 def _supervise(huey: Huey, task_class: Any) -> None:
@@ -104,6 +101,8 @@ def _runs_key(task: Task) -> str:
 
 
 class _HueyRun(Run):
+    goes_on = False
+
     def __init__(self, function: Any, name: str, huey: Huey, task: Task) -> None:
         super().__init__(function, name, task.id, task.args, task.kwargs)
         self._huey, self._task = huey, task
@@ -177,7 +176,11 @@ def _watch_the_queue(huey: Huey) -> None:
                 run.retry_was_lost(fault)
             raise
         finally:
-            vars(task).pop("_frequent_failure", None)
+            # A task that has ever failed has an ETA, so few others pay for this round trip.
+            run = task.__dict__.pop("_frequent_failure", None)
+            if task.eta is not None and run is not None and not run.goes_on:
+                with Shield("forgetting a task's runs"):
+                    huey.storage.delete_counter(_runs_key(task))
 
     huey.deserialize_task, huey.serialize_task = deserialize_task, serialize_task
     huey.execute = execute

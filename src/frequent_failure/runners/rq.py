@@ -9,6 +9,7 @@ import inspect
 import math
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime, timezone
 from importlib import import_module
 from typing import Any
@@ -16,6 +17,7 @@ from typing import Any
 import rq.scheduler
 from rq import Queue, get_current_job
 from rq.defaults import DEFAULT_FAILURE_TTL
+from rq.exceptions import DeserializationError
 from rq.timeouts import BaseTimeoutException
 from rq.worker import BaseWorker
 
@@ -97,19 +99,24 @@ def _run_in_place(usual: Any, queue: Any, job: Any) -> Any:
 
 
 def _supervise(job: Any, retries: bool) -> None:
-    perform = job.perform
+    job.perform = functools.partial(_supervised, job, job.perform, retries)
 
-    def start() -> Run | None:
-        del job.perform
-        try:
-            function = job.func
-        except Exception:  # `perform` is about to meet the same error
-            return None
-        # With nothing to schedule a retry, the job's rules act as a helper's do: in process.
-        job._frequent_failure = run = _RqRun(function if retries else None, job, retries)
-        return run
 
-    job.perform = supervise(perform, start)
+def _perform(job: Any, perform: Any, retries: bool) -> Any:
+    __tracebackhide__ = True
+    del job.perform
+    return perform()
+
+
+def _start(job: Any, perform: Any, retries: bool) -> Run | None:
+    try:
+        run = job._frequent_failure = _RqRun(job, retries)
+    except DeserializationError:  # `perform` is about to meet the same error
+        return None
+    return run
+
+
+_supervised = supervise(_perform, _start)
 
 
 class _RqRun(Run):
@@ -118,17 +125,23 @@ class _RqRun(Run):
     wait: float | None = None
     queue: str | None = None
 
-    def __init__(self, function: Any, job: Any, retries: bool) -> None:
-        super().__init__(function, _name(job), job.id, tuple(job.args), job.kwargs)
+    def __init__(self, job: Any, retries: bool) -> None:
+        super().__init__(None, _name(job), job.id, tuple(job.args), job.kwargs)
         self._job, self._retries = job, retries
         # Only a retry carries the count on, so a job that is repeated or requeued starts afresh.
-        if runs_before := job.meta.pop(_RUNS, 0):
+        self.runs: int = job.meta.pop(_RUNS, 0)
+        if self.runs:
             job.save_meta()
-        self._runs_before: int = runs_before
-        self.runs: int = runs_before
+
+    @property
+    def function(self) -> object:
+        with suppress(Exception):  # a job that this worker lacks
+            # With nothing to schedule a retry, the job's rules act as a helper's do: in process.
+            return self._job.func if self._retries else None
+        return None
 
     async def count(self) -> int:
-        self.runs = self._runs_before + 1
+        self.runs += 1
         return self.runs
 
     async def retry(self, error: FrequentFailureError, wait: float, queue: str | None) -> Any:
@@ -167,14 +180,13 @@ def _finalize_failure(
 ) -> None:
     run: _RqRun | None = vars(job).pop("_frequent_failure", None)
     if run is None:
-        if not _put_back(worker, job, queue, execution, exc_info[1]):
-            usual(worker, job, queue, execution, exc_info)
+        usual(worker, job, queue, execution, exc_info)
     elif run.discarded:
         worker.cleanup_execution(job, pipeline := worker.connection.pipeline(), execution)
         pipeline.execute()
         job.cancel()
         job.cleanup(job.failure_ttl or DEFAULT_FAILURE_TTL)  # a cancelled job would stay for ever
-    else:
+    elif not _put_back(worker, job, queue, execution, exc_info[1], run):
         _steer_retry(worker, job, run)
         try:
             usual(worker, job, queue, execution, exc_info)
@@ -212,8 +224,10 @@ def _whole_second(wait: float) -> float:
     return math.ceil(time.time() + wait) + 0.01
 
 
-def _put_back(worker: Any, job: Any, queue: Any, execution: Any, error: BaseException) -> bool:
-    if not (_unknown and isinstance(error, (ValueError, AttributeError)) and _is_unknown(job)):
+def _put_back(
+    worker: Any, job: Any, queue: Any, execution: Any, error: BaseException, run: _RqRun
+) -> bool:
+    if not (_unknown and run.function is None and _is_unknown(job)):
         return False
     since = _unknown.since(job.meta.pop(SINCE, None))
     ttl = job.ttl if job.ttl and job.ttl > 0 else None
@@ -221,6 +235,8 @@ def _put_back(worker: Any, job: Any, queue: Any, execution: Any, error: BaseExce
         job.save_meta()
         return False
     job.meta[SINCE] = since
+    if run.runs:
+        job.meta[_RUNS] = run.runs
     with worker.connection.pipeline() as pipeline:
         worker.cleanup_execution(job, pipeline, execution)
         due = datetime.fromtimestamp(time.time() + wait, timezone.utc)

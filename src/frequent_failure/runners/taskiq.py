@@ -7,11 +7,12 @@ from contextlib import aclosing
 from typing import Any
 
 from taskiq import (
-    AckableMessage,
     AsyncBroker,
     AsyncTaskiqDecoratedTask,
+    BrokerMessage,
     SimpleRetryMiddleware,
     SmartRetryMiddleware,
+    TaskiqFormatter,
     TaskiqMessage,
     TaskiqMiddleware,
 )
@@ -69,6 +70,7 @@ def _filter(retrier: Any, task: Any) -> Any:
 
 class _Middleware(TaskiqMiddleware):
     unknown: UnknownJobs
+    _seen = 0
 
     def __init__(self, broker: Any) -> None:
         super().__init__()
@@ -89,8 +91,9 @@ class _Middleware(TaskiqMiddleware):
         await self.delays.finish()
 
     def pre_execute(self, message: TaskiqMessage) -> TaskiqMessage:
-        for retrier in _retriers(self.broker):
-            if "on_error" not in vars(retrier):
+        if self._seen != len(self.broker.middlewares):  # some may be added after `install`
+            self._seen = len(self.broker.middlewares)
+            for retrier in _retriers(self.broker):
                 retrier.on_error = functools.partial(_unless_ours, retrier)
         _TaskiqRun(self, message).__enter__()
         return message
@@ -106,23 +109,28 @@ class _Middleware(TaskiqMiddleware):
             run.sent_again = True
 
     def post_execute(self, message: TaskiqMessage, result: Any) -> None:
-        if isinstance(run := live_run(), _TaskiqRun):
+        if (run := live_run()) is not None:
             run.__exit__()
 
     async def _listen(self, usual: Any) -> AsyncGenerator[Any, None]:
+        if not isinstance(self.broker.formatter, _DecodeOnce):
+            self.broker.formatter = _DecodeOnce(self.broker.formatter)
         async with self.delays.running(), aclosing(usual()) as deliveries:
             async for delivery in deliveries:
-                if not (self.unknown and self._put_back(delivery)):
+                if self.unknown.keep is None or not self._put_back(delivery):
                     yield delivery
 
     def _put_back(self, delivery: Any) -> bool:
-        ackable = isinstance(delivery, AckableMessage)
+        ackable = not isinstance(delivery, bytes)
+        formatter: Any = self.broker.formatter
+        data = delivery.data if ackable else delivery
         try:
-            message = self.broker.formatter.loads(delivery.data if ackable else delivery)
+            message = formatter.usual.loads(data)
         except Exception:  # the receiver is about to meet the same error
             return False
         name = message.task_name
         if self.broker.find_task(name) is not None:
+            formatter.keep(data, message)
             return False
         since = self.unknown.since(message.labels.get(SINCE))
         if (wait := self.unknown.wait(name, since, UnknownTaskError(task_name=name))) is None:
@@ -136,6 +144,24 @@ class _Middleware(TaskiqMiddleware):
 
         self.delays.in_background(put_back())
         return True
+
+
+class _DecodeOnce(TaskiqFormatter):
+    """Hands the receiver the messages that we had to decode before it."""
+
+    def __init__(self, usual: TaskiqFormatter) -> None:
+        self.usual = usual
+        self._decoded: dict[bytes, TaskiqMessage] = {}
+
+    def keep(self, data: bytes, message: TaskiqMessage) -> None:
+        if len(self._decoded) < 1000:  # a receiver of the user's own may never ask for them
+            self._decoded[data] = message
+
+    def dumps(self, message: TaskiqMessage) -> BrokerMessage:
+        return self.usual.dumps(message)
+
+    def loads(self, message: bytes) -> TaskiqMessage:
+        return self._decoded.pop(message, None) or self.usual.loads(message)
 
 
 async def _unless_ours(retrier: Any, message: TaskiqMessage, result: Any, error: Any) -> None:
