@@ -1,7 +1,7 @@
 """`attempt`: any loop as a known runner."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 from ._error import FrequentFailureError
@@ -9,8 +9,7 @@ from ._guard import Guard
 from ._run import Run, current, supervise
 
 
-@contextmanager
-def attempt(number: int | str, of: int | str | None) -> Iterator[None]:
+def attempt(number: int | str, of: int | str | None) -> AbstractContextManager[None]:
     """Say that decorated jobs called in this block are on run `number` of `of`, counting from 1.
 
         with attempt(message["Attributes"]["ApproximateReceiveCount"], of=5):
@@ -19,14 +18,7 @@ def attempt(number: int | str, of: int | str | None) -> Iterator[None]:
     Before the last run a listed error comes out as a quiet `FrequentFailureError`. On the last it
     comes out as itself, and is reported. `of=None` means that the loop never gives up.
     """
-    loop = _Loop(_count("number", number), None if of is None else _count("of", of))
-    outer = current.get()
-    current.set(loop)
-    try:
-        yield
-    finally:
-        loop.adopts, loop.over = False, True  # for a task that was started here, and lives on
-        current.set(outer)
+    return _Loop(_count("number", number), None if of is None else _count("of", of))
 
 
 def _count(name: str, value: int | str) -> int:
@@ -37,11 +29,19 @@ def _count(name: str, value: int | str) -> int:
 
 
 class _Loop:
-    adopts, over, watches = True, False, None
+    adopts, over, watches = False, True, None
 
     def __init__(self, number: int, of: int | None) -> None:
         self.number = number
         self.goes_on = of is None or number < of
+
+    def __enter__(self) -> None:
+        self._outer, self.adopts = current.get(), True
+        current.set(self)
+
+    def __exit__(self, *_: object) -> None:
+        self.adopts = False  # for a task that was started here, and lives on
+        current.set(self._outer)
 
     def adopt(self, guard: Guard) -> Callable[..., Any]:
         """The outermost decorated call is the job. What it calls sees its `Run`, not this loop."""

@@ -87,14 +87,14 @@ class _Call:
     def __init__(self, guard: Guard, failure: Failure) -> None:
         self._guard = guard
         self._failure = failure
-        self._run = live_run()
         self._block = None if guard.is_async else block_on
 
     async def recover(self) -> _Step:
         __tracebackhide__ = True
-        if self._run is not None and self._is_the_job(self._run):
-            return self._hand_over(self._run)
-        if self._run is None and self._failure.rule.verb != "transient":
+        run = live_run()
+        if run is not None and self._is_the_job(run):
+            return self._hand_over(run)
+        if run is None and self._failure.rule.verb != "transient":
             find_runner(self._failure)  # for its warning: these rules carry on in process
         steps = [await self._judge()]
         if steps[0].wait is None:
@@ -116,12 +116,26 @@ class _Call:
         code = getattr(inspect.unwrap(self._guard.function), "__code__", None)
         return not any(frame.f_code is code for frame, _ in walk_stack(sys._getframe()))
 
+    def _has_a_caller_that_lists(self, error: BaseException) -> bool:
+        callers = (
+            frame.f_locals["guard"]
+            for frame, _ in walk_stack(sys._getframe())
+            if frame.f_globals is globals() and frame.f_code.co_name in ("call", "call_async")
+        )
+        next(callers)  # this call
+        return any(
+            guard.rule_for(error) and self._guard not in guards_of(guard.function)
+            for guard in callers
+        )
+
     def _hand_over(self, run: Run) -> _Step:
         """Leave the decision to the runner's adapter, outside any other decorators."""
         failure = self._failure
         failure.watch = run.watch(self._guard)
         if failure.rule.verb == "transient" and run.function is not self._guard.wrapper:
             return _Step(error=wrap(failure))  # they see what they would in a plain call
+        if type(failure.error) is TimeoutError:
+            return _Step(error=wrap(failure))  # asyncio would copy it between threads, unmarked
         failure.mark(failure.error)
         return _Step(error=failure.error)
 
@@ -144,8 +158,8 @@ class _Call:
         return await self._judge()
 
     async def _judge(self) -> _Step:
-        failure, run = self._failure, self._run
-        failure.watch = self._guard.watch if run is None else run.watch(self._guard)
+        failure, run = self._failure, live_run()
+        watch = failure.watch = self._guard.watch if run is None else run.watch(self._guard)
         with Shield("handling a failure"):
             action = decide(failure.rule, failure.attempt, spent=failure.spent)
             if action is Action.RETRY:
@@ -153,8 +167,10 @@ class _Call:
                 _outcomes.hide(failure, wait)
                 return _Step(wait=wait)
             if action is Action.ASK:
-                # Inside a job, its runner will have the last word.
-                return _Step(error=wrap(failure) if run else _trust_the_caller(failure))
+                if run is None and (error := without_install(failure)) is not None:
+                    return _Step(error=error)
+                watch.failed(failure, bool(run) or self._has_a_caller_that_lists(failure.error))
+                return _Step(error=wrap(failure))
             if action is Action.DISCARD:
                 _outcomes.discard(failure)
                 _succeeded(self._guard, failure.args, failure.kwargs)
@@ -165,17 +181,9 @@ class _Call:
             if run is None:
                 _outcomes.give_up(failure)
             else:
-                failure.watch.hold(failure)  # the job may yet be run again
+                watch.hold(failure)  # the job may yet be run again
             await _outcomes.call_back(failure, self._block)
         return _Step(error=failure.error)
-
-
-def _trust_the_caller(failure: Failure) -> BaseException:
-    if (error := without_install(failure)) is not None:
-        return error
-    assert failure.watch is not None
-    failure.watch.failed(failure)
-    return wrap(failure)
 
 
 def _goes_on(state: Any) -> bool:

@@ -42,4 +42,5 @@ def throw(error: BaseException) -> NoReturn:
     try:
         raise error
     finally:
-        error.__context__ = context
+        # Not an assignment, which a frozen dataclass would refuse.
+        BaseException.__setattr__(error, "__context__", context)

@@ -53,6 +53,8 @@ def transient(
     With no errors listed it takes `network`. On Celery and arq it asks for the retry, so the job
     must be safe to run twice.
     """
+    if when or unless or report_after != REPORT_AFTER:
+        _refuse_a_function(on)
     return _declare("transient", on, unless, when, report_after=report_after)
 
 
@@ -90,6 +92,8 @@ def retry_on(
 
     An installed runner schedules the retries. Otherwise they happen in process.
     """
+    if when or unless or queue or on_give_up or (attempts, wait) != (5, WAIT):
+        _refuse_a_function(on)
     _check_count("attempts", attempts)
     if queue is not None and not (isinstance(queue, str) and queue.strip()):
         raise TypeError(f"queue must be the name of a queue, not {queue!r}")
@@ -150,6 +154,12 @@ def _is_bare(on: tuple[Any, ...]) -> bool:
     if inspect.isfunction(on[0]):
         return on[0].__name__ != "<lambda>"  # that is a predicate in the wrong place
     return callable(on[0]) or isinstance(on[0], classmethod)
+
+
+def _refuse_a_function(on: tuple[Any, ...]) -> None:
+    """Beside options, a lone function is not the job but a predicate, and would replace the job."""
+    if _is_bare(on):
+        raise TypeError(f"{on[0]!r} is not an exception class: pass a predicate as when=...")
 
 
 def _check_count(name: str, value: object) -> None:

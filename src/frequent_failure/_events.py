@@ -1,13 +1,8 @@
-"""Builds and sends reports. All that we know of sentry-sdk's insides is in this file.
+"""Builds and sends reports."""
 
-The SDK is never imported first: an application that has not loaded it has no client.
-"""
-
-import sys
-from collections.abc import Callable
-from contextvars import Context
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from . import _sdk
 from ._chains import follow, leaves
 from ._error import CauseAsText, FrequentFailureError
 from ._failure import Failure
@@ -34,95 +29,118 @@ class Report(NamedTuple):
     number: int
 
 
-def _client() -> Any:
-    sdk = sys.modules.get("sentry_sdk")
-    client = sdk and sdk.get_client()
-    return client if client and client.is_active() else None
-
-
 def send(report: Report, handled: bool) -> bool:
-    if (client := _client()) is None:
+    if (client := _sdk.client()) is None:
         return False
     import sentry_sdk
 
     error = report.failure.error
-    event: Any = {"level": "error"}
-    event["exception"] = _scrubbed(
-        _exceptions(client, error, {"type": "frequent_failure", "handled": handled})
-    )
-    _label(event, report)
-    allow_again(error)
+    values = _values(client, error, {"type": "frequent_failure", "handled": handled})
+    event: Any = {"level": "error", "exception": {"values": values}}
+    convert(event, error, report)
+    _sdk.allow_again(error)
     hint = {"exc_info": (type(error), error, error.__traceback__)}
-    return sentry_sdk.capture_event(event, hint) is not None
+    sent = sentry_sdk.capture_event(event, hint) is not None
+    if sent and handled:
+        _sdk.outlast_a_pool()
+    return sent
 
 
 def convert(event: Any, error: BaseException, report: Report) -> None:
-    """Make a report of an event that Sentry built for `error`."""
-    complete_chain(event, error)
-    event.update({key: _scrubbed(event[key]) for key in ("exception", "logentry") if key in event})
+    """Make a report of an event for `error`."""
+    add_causes(event, error)
+    _clean(_values_in(event))
+    if "logentry" in event:
+        event["logentry"] = _scrubbed(event["logentry"])
     _label(event, report)
 
 
-def complete_chain(event: Any, error: BaseException) -> None:
-    """Put in the causes that Sentry did not follow past a wrapper."""
-    from sentry_sdk.serializer import serialize
+def add_causes(event: Any, error: BaseException) -> None:
+    """Put in the causes that Sentry did not follow past a wrapper. The rest stays as it is."""
     from sentry_sdk.utils import handle_in_app
 
-    if not _open_wrappers(error):
+    values = _values_in(event)
+    wrappers = [
+        leaf
+        for link in follow(
+            error, lambda e: e.__cause__ if e.__suppress_context__ else e.__context__
+        )
+        for leaf in leaves(link)
+        if isinstance(leaf, FrequentFailureError)
+    ]
+    places = [v for v in reversed(values) if v.get("type") == FrequentFailureError.__name__]
+    for wrapper, value in zip(wrappers, places, strict=False):
+        cause = wrapper.__cause__
+        followed = wrapper.__suppress_context__ or wrapper.__context__ is cause
+        if cause is None or followed or len(values) >= _MAX_EXCEPTIONS:
+            continue
+        client = _sdk.client()
+        causes = _clean(_values(client, cause, mechanism_of(event)))
+        _renumber(causes, value, values)
+        # `before_send` comes after the SDK has marked the application's frames.
+        rules = (client.options[k] for k in ("in_app_exclude", "in_app_include", "project_root"))
+        handle_in_app({"exception": {"values": causes}}, *rules)
+        values[:0] = causes
+        wrapper.__suppress_context__ = True  # so that it counts as followed from now on
+        add_causes(event, error)  # those causes may end in a wrapper too
         return
-    client = _client()
-    options, mechanism = client.options, mechanism_of(event)
-    part: Any = {"exception": _exceptions(client, error, mechanism)}
-    # `before_send` comes after the SDK has done these three, so they fall to us.
-    handle_in_app(part, *(options[k] for k in ("in_app_exclude", "in_app_include", "project_root")))
-    if scrubber := options.get("event_scrubber"):
-        scrubber.scrub_event(part)
-    event["exception"] = serialize(part, max_value_length=options["max_value_length"])["exception"]
+
+
+def _renumber(causes: list[Any], parent: Any, others: list[Any]) -> None:
+    """Where the SDK ties exceptions into a tree by their ids, hang `causes` under `parent`."""
+    if (parent_id := (parent.get("mechanism") or {}).get("exception_id")) is None:
+        return
+    first = 1 + max(value["mechanism"].get("exception_id", 0) for value in others)
+    for place, value in enumerate(reversed(causes)):
+        ids = value["mechanism"]
+        ids["parent_id"] = first + ids.get("parent_id", place - 1) if place else parent_id
+        ids.update(exception_id=first + ids.get("exception_id", place), type="chained")
 
 
 def mechanism_of(event: Any) -> dict[str, Any]:
     """How the outermost exception was caught."""
-    values = event.get("exception", {}).get("values") or [{}]
-    mechanism = values[-1].get("mechanism") or {}
+    mechanism = (_values_in(event) or [{}])[-1].get("mechanism") or {}
     return {"type": mechanism.get("type", "generic"), "handled": mechanism.get("handled", True)}
 
 
-def _open_wrappers(error: BaseException) -> bool:
-    found = False
-    for link in follow(error, lambda e: e.__context__ if e.__cause__ is None else e.__cause__):
-        for leaf in leaves(link):
-            if isinstance(leaf, FrequentFailureError):
-                leaf.__suppress_context__ = found = True
-    return found
+def _values_in(event: Any) -> list[Any]:
+    """An event's exceptions, from the root cause outward."""
+    values: list[Any] = event.get("exception", {}).get("values", [])
+    return values
 
 
-def _exceptions(client: Any, error: BaseException, mechanism: dict[str, Any]) -> dict[str, Any]:
+def _values(client: Any, error: BaseException, mechanism: dict[str, Any]) -> list[Any]:
     from sentry_sdk.utils import exceptions_from_error_tuple
 
-    def values(of: BaseException) -> list[dict[str, Any]]:
+    def read(of: BaseException) -> list[Any]:
         exc_info = type(of), of, error.__traceback__
         return exceptions_from_error_tuple(exc_info, client.options, mechanism)
 
-    _open_wrappers(error)
     with Shield("reading an exception"):  # too deep for the SDK, or of a shape that trips it
-        return {"values": values(error)[-_MAX_EXCEPTIONS:]}
-    [only] = values(CauseAsText(message_of(error)))
-    return {"values": [{**only, "type": type(error).__name__, "module": type(error).__module__}]}
+        return read(error)[-_MAX_EXCEPTIONS:]
+    [only] = read(CauseAsText(message_of(error)))
+    return [{**only, "type": type(error).__name__, "module": type(error).__module__}]
+
+
+def _clean(values: list[Any]) -> list[Any]:
+    for value in values:
+        value["value"] = _scrubbed(value.get("value"))
+        stack = value.pop("stacktrace", None)
+        if isinstance(stack, dict):  # and not the SDK's marker for one that is too long
+            # Variables hold the job's arguments, and a URL's secrets in pieces that no rule finds.
+            frames = [{k: v for k, v in frame.items() if k != "vars"} for frame in stack["frames"]]
+            value["stacktrace"] = {**stack, "frames": frames}
+    return values
 
 
 def _scrubbed(part: Any) -> Any:
-    """Messages, and the variables of each frame, which repeat the same URLs."""
     if isinstance(part, str):
         return scrub(part)
     if isinstance(part, (list, tuple)):
         return [_scrubbed(item) for item in part]
-    if isinstance(part, BaseException):  # among a log record's parameters
-        return message_of(part)
-    if not isinstance(part, dict):
-        return part
-    if "abs_path" in part:  # a frame, whose source lines must stay as they are
-        return {**part, "vars": _scrubbed(part["vars"])} if "vars" in part else part
-    return {key: _scrubbed(value) for key, value in part.items()}
+    if isinstance(part, dict):
+        return {key: _scrubbed(value) for key, value in part.items()}
+    return message_of(part) if isinstance(part, BaseException) else part
 
 
 def _label(event: "Event", report: Report) -> None:
@@ -131,7 +149,7 @@ def _label(event: "Event", report: Report) -> None:
     line = f"{job} {report.why}"
     if report.number > 1:
         line += f" ({report.number:,} times this hour)"
-    values = event.get("exception", {}).get("values")
+    values = _values_in(event)
     if values and (report.outcome != "gave_up" or report.calls > 1 or report.number > IN_FULL):
         # Its title would mislead otherwise: this is not simply one event for one dead job.
         values[-1]["value"] = f"{values[-1].get('value', '')}\n{line}"
@@ -150,32 +168,3 @@ def _label(event: "Event", report: Report) -> None:
         "calls": report.calls,
         "count": report.number,
     }
-
-
-def allow_again(error: BaseException) -> None:
-    """Sentry's Dedupe remembers an exception even if its event was dropped. Make it forget."""
-    vars(error).pop("_handled_by_sentry", None)  # 3.x
-    dedupe = (client := _client()) and client.get_integration("dedupe")
-    if last_seen := getattr(dedupe, "_last_seen", None):  # 2.x
-        last_seen.set(None)
-
-
-def outside_the_hook(action: Callable[[], object]) -> None:
-    """Sentry ignores captures made inside a processor, which it tells by a context variable."""
-    Context().run(action)
-
-
-def has_integration(name: str) -> bool:
-    return (client := _client()) is not None and client.get_integration(name) is not None
-
-
-def flush() -> None:
-    if client := _client():
-        with Shield("flushing Sentry"):
-            client.flush()
-
-
-def start_transport() -> None:
-    """Python 3.12 cannot start the transport's thread at exit, when held failures are sent."""
-    if sys.version_info[:2] == (3, 12) and (client := _client()):
-        client.flush(timeout=0.001)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import count
+from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from ._chains import leaves
@@ -61,14 +62,16 @@ class Failure:
     #: It went to the flood gate as a report, whether or not that let it through.
     reported: bool = False
     serial: int = field(default_factory=clock.tick)
+    _origin: TracebackType | None = None
 
     def __post_init__(self) -> None:
+        self._origin = self.error.__traceback__
         self.cause = self.cause or name_of(type(self.error))
 
     def __reduce__(self) -> tuple[object, ...]:
-        # A marked exception is pickled into result backends. The mark goes as `False`, so that
+        # A marked exception is pickled into result backends. The mark goes as a bool, so that
         # it neither stores the job's arguments nor needs this package at the other end.
-        return bool, ()
+        return bool, (self.reported and self.spent,)
 
     def mark(self, error: BaseException) -> None:
         vars(error)[_MARK] = self
@@ -81,20 +84,35 @@ class Failure:
     def take_over(self, inner: "Failure") -> None:
         """Answer for a helper's failure that has become this one."""
         self.spent |= inner.spent
-        self.counted |= inner.counted
         self.reported |= inner.reported and inner.spent
         if inner.error is self.error:
             self.cause = inner.cause
         if inner.watch is not None:
             inner.watch.release(inner)
 
+    def led_to(self, error: BaseException) -> bool:
+        """Whether `error` came by way of this failure. Calls that await one future get one
+        exception object, and must not take each other's marks for a helper's."""
+        entry = error.__traceback__
+        while entry is not None and entry is not self._origin:
+            entry = entry.tb_next
+        return error is not self.error or entry is self._origin
 
-def failure_of(error: BaseException, since: int = 0) -> Failure | None:
+
+def failure_of(error: BaseException, since: int | None = None) -> Failure | None:
+    """The error's mark. Given `since`, only one made within the call that began then."""
     mark = vars(error).get(_MARK)
-    return mark if isinstance(mark, Failure) and mark.serial > since else None
+    if not isinstance(mark, Failure):
+        return None
+    return mark if since is None or (mark.serial > since and mark.led_to(error)) else None
 
 
-def failures_of(error: BaseException, since: int = 0) -> list[Failure]:
+def was_reported_elsewhere(error: BaseException) -> bool:
+    """Whether another process reported this error before it was pickled."""
+    return vars(error).get(_MARK) is True
+
+
+def failures_of(error: BaseException, since: int | None = None) -> list[Failure]:
     """The error's own failure, or those of a group in which every leaf has one."""
     if own := failure_of(error, since):
         return [own]

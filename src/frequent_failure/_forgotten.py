@@ -5,7 +5,7 @@ from functools import cache
 from traceback import walk_stack, walk_tb
 from typing import Any, NamedTuple
 
-from . import _events, _outcomes, _plugins
+from . import _outcomes, _plugins, _sdk
 from ._error import wrap
 from ._failure import Failure
 from ._log import Shield, log
@@ -65,7 +65,7 @@ def without_install(failure: Failure) -> BaseException | None:
     if (at_work := find_runner(failure)) is None:
         return None
     runner, found = at_work
-    if found.reports_deaths and _events.has_integration(runner):
+    if found.reports_deaths and _sdk.has_integration(runner):
         failure.loud = True
     else:
         why = f"may not be retried: frequent_failure.runners.{runner}.install was never called"

@@ -42,7 +42,7 @@ class Guard:
             if (below := failure_of(raised, since)) and below.rule in rules_of(self.function):
                 return None  # the rule nearest the function has it
             error = unwrap(raised)
-            if (rule := self._rule_for(error)) is None:
+            if (rule := self.rule_for(error)) is None:
                 return None
             failure = Failure(error, self.name, rule, args, kwargs)
             for link in follow(raised, lambda link: link.__cause__):
@@ -52,7 +52,7 @@ class Guard:
             return failure
         return None
 
-    def _rule_for(self, error: BaseException) -> Rule | None:
+    def rule_for(self, error: BaseException) -> Rule | None:
         chosen = []
         for leaf in map(unwrap, leaves(error)):
             place = next((n for n, rule in enumerate(self.rules) if rule.lists(leaf)), None)

@@ -4,10 +4,10 @@ from functools import lru_cache
 from traceback import walk_tb
 from typing import TYPE_CHECKING
 
-from . import _events, _outcomes
+from . import _events, _outcomes, _sdk
 from ._error import FrequentFailureError, unwrap
-from ._failure import Failure, failure_of, failures_of
-from ._log import Shield, log
+from ._failure import Failure, failure_of, failures_of, was_reported_elsewhere
+from ._log import ECHO, Shield, log
 from ._records import Outcome
 from ._safety_net import Watch
 
@@ -21,18 +21,24 @@ def before_send(event: "Event", hint: "Hint") -> "Event | None":
     sentry_sdk.init(dsn, before_send=before_send)
     """
     with Shield("judging an event"):
+        if unless_our_log_line(event) is None:
+            return None
         if exc_info := hint.get("exc_info"):
             return judge(event, exc_info[1])
-        if event.get("logger") == log.name:  # where warnings are made into events
-            return None
     return event
+
+
+def unless_our_log_line(event: "Event", hint: object = None) -> "Event | None":
+    """Our own lines, where warnings are made into events, and a runner's that we answer for."""
+    is_ours = event.get("logger") == log.name or ECHO in (event.get("extra") or ())
+    return None if is_ours else event
 
 
 def judge(event: "Event", error: BaseException | None) -> "Event | None":
     with Shield("judging an event"):
         is_report = _events.OUTCOME_TAG in (event.get("tags") or ())
         if error is not None and not is_report and not _keep(event, error):
-            _events.allow_again(error)  # it may yet come back unhandled
+            _sdk.allow_again(error)  # it may yet come back unhandled
             return None
     return event
 
@@ -42,7 +48,9 @@ def _keep(event: "Event", error: BaseException) -> bool:
     gave_up = _is_retry_error(error)
     failures = _failures(error.__cause__ if gave_up else error)
     if not failures:
-        _events.complete_chain(event, error)
+        if was_reported_elsewhere(error):
+            return False
+        _events.add_causes(event, error)
         return True
     undecided = [failure for failure in failures if not failure.settled]
     if not undecided:
@@ -54,10 +62,20 @@ def _keep(event: "Event", error: BaseException) -> bool:
         reason = _reason(event, error, first, gave_up)
     if reason is None:
         for failure in undecided:
-            (failure.watch or _watch_from_afar(failure.job)).hold(failure)
+            _hold(failure)
         return False
-    first.spent = True
-    return _outcomes.report(first, *reason, count=len(undecided), event=(event, error))
+    for failure in undecided:
+        failure.spent = True
+    for other in undecided[1:]:  # the rest of a group, which the one event shows too
+        _outcomes.report_with_another(other, *reason)
+    return _outcomes.report(first, *reason, event=(event, error))
+
+
+def _hold(failure: Failure) -> None:
+    (failure.watch or _watch_from_afar(failure.job)).hold(failure)
+    # A helper's failure is logged by its caller's rule, unless it is captured on the way there.
+    if failure.watch and not (failure.watch.in_run or failure.counted):
+        _outcomes.note(failure, "hidden")
 
 
 def _reason(

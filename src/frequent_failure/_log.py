@@ -1,12 +1,21 @@
 """Our logger, and the guard that keeps our faults away from the job."""
 
 import logging
+from contextlib import suppress
 from types import TracebackType
 
 from ._text import traceback_of
 
 # Every line is a warning: seen with no logging set up, and below the level of a Sentry event.
 log = logging.getLogger("frequent_failure")
+
+ECHO = "frequent_failure_echo"
+
+
+def mark_as_echo(record: logging.LogRecord) -> bool:
+    """A filter for a runner's line about a failure that we answer for: logged, but no event."""
+    setattr(record, ECHO, True)
+    return True
 
 
 class Shield:
@@ -26,5 +35,6 @@ class Shield:
         if not isinstance(error, Exception):
             return False
         # Not `exc_info`, which would print the job's own error with its URL secrets.
-        log.warning("%s failed\n%s", self._what, traceback_of(error))
+        with suppress(Exception):  # a logging filter may be the very thing that fails
+            log.warning("%s failed\n%s", self._what, traceback_of(error))
         return True

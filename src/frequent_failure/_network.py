@@ -8,16 +8,11 @@ from ._chains import MAX_LINKS, is_group, leaves
 from ._clients import PERMANENT, Reading
 
 
-def root(error: BaseException) -> Reading:
+def root(error: BaseException, groups: int = 2) -> Reading:
     """What the root cause says. What nobody recognises is permanent."""
-    return _root(error, set())
-
-
-def _root(error: BaseException, seen: set[int]) -> Reading:
-    while id(error) not in seen and len(seen) < MAX_LINKS:
-        seen.add(id(error))
-        if is_group(error):  # one error for each address that was tried
-            return Reading(all(_root(leaf, seen).transient for leaf in leaves(error)))
+    for _ in range(MAX_LINKS):
+        if is_group(error):  # one error for each address or task
+            return Reading(groups > 0 and all(root(e, groups - 1).transient for e in leaves(error)))
         reading = _read(error)
         if reading.inner is None:
             return reading

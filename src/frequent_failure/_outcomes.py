@@ -24,7 +24,7 @@ def hide(failure: Failure, wait: float | None) -> None:
     if failure.attempt == failure.rule.report_after:
         why = f"is still failing after {_attempts(failure)}, and will be tried again"
         report(failure, "still_failing", why, retry_in=wait)
-    elif not failure.counted:
+    else:
         note(failure, "hidden", retry_in=wait)
 
 
@@ -85,6 +85,14 @@ def report(
     return sent
 
 
+def report_with_another(failure: Failure, outcome: Outcome, why: str) -> None:
+    """Count a failure that another's report covers."""
+    if failure.watch is not None:
+        failure.watch.release(failure)
+    failure.settled = failure.reported = True
+    note(failure, outcome, why)
+
+
 def _passes(number: int) -> bool:
     """The first ten in an hour, then the 30th, 100th, 300th, 1,000th and so on."""
     return number <= _events.IN_FULL or str(number).rstrip("0") in ("1", "3")
@@ -102,14 +110,15 @@ def note(
     """Log, count and tell the listener: once for each decision."""
     job, cause, message = scrub(failure.job), failure.cause, message_of(failure.error)
     hidden = int(outcome in ("hidden", "still_failing") and not reported)
-    if outcome in ("gave_up", "unhandled") and failure.counted and failure.watch is not None:
+    if outcome in ("gave_up", "unhandled") and failure.counted and failure.watch:
         hidden = -1  # it was counted as hidden while its fate was unknown
     failure.counted = hidden > 0
     if not why:
         when = "is up to its runner or caller" if retry_in is None else f"in {retry_in:.1f} s"
         why = f"failed on attempt {failure.attempt}, next try {when}"
-    with Shield("recording a decision"):
+    with Shield("logging a decision"):
         log.warning("%s %s: %s: %s", *map(one_line, (job, why, cause, message)))
+    with Shield("counting a decision"):
         now, dead, discarded = time.time(), count * (outcome in _DEAD), outcome == "discarded"
         settings.ledger.add(
             Tally(job, cause, hidden, dead, int(discarded), int(reported), now, now, message)

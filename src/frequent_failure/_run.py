@@ -9,7 +9,7 @@ from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
 
-from . import _events, _outcomes
+from . import _outcomes, _sdk
 from ._coroutines import Blocker, block_on, drive, throw
 from ._error import FrequentFailureError, unwrap, wrap
 from ._failure import ANY_TRANSIENT, Failure, clock, failures_of
@@ -19,14 +19,15 @@ from ._plugins import is_control_flow
 from ._policy import Action, decide
 from ._safety_net import Watch
 
-#: The `Run` in progress, or the loop of an `attempt` block. The fast path reads `adopts` on either.
+#: The `Run` in progress, or the loop of an `attempt` block. The fast path reads `adopts` and
+#: `watches` on either. A loop is always `over`, since it is no run itself.
 current: ContextVar[Any] = ContextVar("frequent_failure", default=None)
 
 
 def live_run() -> "Run | None":
     run = current.get()
     # A task that a job started keeps the job's context, and may outlive it.
-    return None if run is None or run.adopts or run.over else run
+    return None if run is None or run.over else run
 
 
 class Run(ABC):
@@ -106,10 +107,12 @@ class Run(ABC):
     def __exit__(self, *_: object) -> None:
         current.set(self._outer)
         self.over = True
-        if self.watches and not self._moot:
-            for watch in self.watches.values():
-                with Shield("reporting held failures"):
+        for watch in self.watches.values() if self.watches else ():
+            with Shield("reporting held failures"):
+                if not self._moot:
                     watch.close(flush=self.short_lived)
+            watch.clear()
+            watch.in_run = False  # for a failure that outlives the run
 
     def takes(self, raised: BaseException) -> bool:
         """Whether this is a failure that a rule has listed."""
@@ -177,14 +180,14 @@ class Run(ABC):
         self._hidden, self._moot = failure, True
         _outcomes.hide(failure, wait)
         if self.short_lived and failure.reported:
-            _events.flush()
+            _sdk.flush()
         return _carrying(signal, wrapper, failure)
 
     async def _give_up(self, failure: Failure, block: Blocker, fault: BaseException | None) -> None:
         _outcomes.give_up(failure, fault, handled=False)
         await _outcomes.call_back(failure, block)
         if self.short_lived:
-            _events.flush()
+            _sdk.flush()
 
 
 def _carrying(

@@ -7,7 +7,6 @@ unhandled failures and tenacity giving up, show only in the event, so they are i
 
 import atexit
 import os
-import sys
 import threading
 import time
 from collections.abc import Hashable, Mapping
@@ -15,8 +14,7 @@ from inspect import Signature
 from typing import Any
 from weakref import WeakSet
 
-from . import _events, _outcomes
-from ._arguments import key_of
+from . import _outcomes, _sdk
 from ._failure import Failure
 from ._log import Shield
 from ._records import HOUR
@@ -42,13 +40,13 @@ _process = _Process()
 class Watch:
     __slots__ = (
         *("__weakref__", "busy", "in_run", "_signature"),
-        *("_streak", "_streak_from", "_streak_reported"),
+        *("_streak", "_failing_since"),
         *("_held", "_samples", "_last", "_overflow", "_due"),
     )
 
     def __init__(self, signature: Signature | None, in_run: bool = False) -> None:
         self._signature = signature
-        #: It follows the function through one run of a job, and is closed when that ends.
+        #: It follows the function through a run of a job, and is closed when that ends.
         self.in_run = in_run
         self.clear()
 
@@ -56,41 +54,42 @@ class Watch:
         #: Whether a success has anything to put right. It is all that the fast path reads.
         self.busy = False
         self._streak = 0
-        self._streak_from = 0.0
-        self._streak_reported = False
+        self._failing_since = 0.0
         self._held: dict[Hashable, float] = {}
         self._samples: dict[Hashable, Failure] = {}
         self._last: Failure | None = None
         self._overflow = 0
         self._due = 0.0
 
-    def failed(self, failure: Failure) -> None:
+    def failed(self, failure: Failure, left_to_caller: bool) -> None:
+        """A failure that is `left_to_caller`, whose rule or runner will count it, is only timed:
+        that caller may be a loop which catches it for days."""
         now, limit = time.time(), failure.rule.report_after
         with _process.lock:
             self._wake()
-            if not self._streak:
-                self._streak_from, self._streak_reported = now, False
-            self._streak += 1
+            self._streak += not left_to_caller
+            self._failing_since = self._failing_since or now
             failure.attempt = max(failure.attempt, self._streak)
-            due = now - self._streak_from >= HOUR or (
-                limit is not None and self._streak >= limit and not self._streak_reported
-            )
-            if due:
-                self._streak_from, self._streak_reported = now, True
-        if due:
-            why = f"has failed {failure.attempt} calls in a row"
+            why = None
+            if now - self._failing_since >= HOUR:
+                why = "has failed every call for an hour"
+            elif self._streak == limit and not left_to_caller:
+                why = f"has failed {limit} calls in a row"
+            if why:
+                self._failing_since = now
+        if why:
             _outcomes.report(failure, "still_failing", why)
-        else:
+        elif not left_to_caller:
             _outcomes.note(failure, "hidden")
         self._report_overdue()
 
     def succeeded(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
-        self._streak = 0
+        self._streak, self._failing_since = 0, 0.0
         self._forget(args, kwargs)
         self._report_overdue()
 
     def hold(self, failure: Failure) -> None:
-        key, now = key_of(self._signature, failure.args, failure.kwargs), time.time()
+        key, now = self._key(failure.args, failure.kwargs), time.time()
         if failure.watch is not self:  # from another process, where any later call would be too
             key = failure.serial
         with _process.lock:
@@ -112,7 +111,7 @@ class Watch:
                 _process.exit_is_hooked = True
                 _hook_exit()
         if crowded is not None:  # functions are being made and decorated without end
-            _events.outside_the_hook(crowded.close)
+            _sdk.outside_the_hook(crowded.close)
 
     def release(self, failure: Failure) -> None:
         """This call is now reported, or somebody else answers for it."""
@@ -120,7 +119,12 @@ class Watch:
 
     def close(self, flush: bool = False) -> None:
         if self._report(before=float("inf")) and flush:
-            _events.flush()
+            _sdk.flush()
+
+    def _key(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Hashable:
+        from ._arguments import key_of  # pickle and hashlib would slow every import
+
+        return key_of(self._signature, args, kwargs)
 
     def _wake(self) -> None:
         if not self.busy:
@@ -128,7 +132,7 @@ class Watch:
             _process.busy.add(self)
 
     def _forget(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
-        key = key_of(self._signature, args, kwargs) if self._held else None
+        key = self._key(args, kwargs) if self._held else None
         if not self.busy:
             return
         with _process.lock:
@@ -140,7 +144,7 @@ class Watch:
         if not (self._held or self._overflow):
             self._last = None
             _process.holding.pop(self, None)
-            self.busy = self._streak > 0
+            self.busy = self._failing_since > 0
 
     def _report_overdue(self) -> None:
         now = time.time()
@@ -173,15 +177,14 @@ def report_unresolved() -> None:
     for watch in list(_process.holding):
         with Shield("reporting held failures"):
             watch.close()
-    _events.flush()
+    _sdk.flush()
 
 
 def _hook_exit() -> None:
     # Registered after Sentry's own exit hook, so it runs while the client is still open.
     atexit.register(report_unresolved)
-    if util := sys.modules.get("multiprocessing.util"):  # its children skip `atexit`
-        util.Finalize(None, report_unresolved, exitpriority=0)
-    _events.start_transport()
+    _sdk.when_a_child_exits(report_unresolved)
+    _sdk.start_transport()
 
 
 def reset() -> None:

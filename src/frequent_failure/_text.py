@@ -8,7 +8,8 @@ LIMIT = 2000
 # A password may hold a raw "/", "?" or "@". But digits and a slash after the colon are a port,
 # and "?name=" starts the query.
 _CREDENTIALS = re.compile(r"(?<=://)(?:[^\s/:?]*:(?!\d+/)(?:(?!\?[\w.-]+=)\S)*|[^\s/?]*)@")
-_QUERY = re.compile(r"(?<=[^\s(])[?#]\S+")
+# A space does not end a query if another "&name=" follows soon after it.
+_QUERY = re.compile(r"(?<=[^\s(])[?#]\S+(?: [^&?\n]{0,80}&[\w.-]+=\S*)*")
 _VALUE = re.compile(r"([?#&;][^=&;?#]*=)[^&]*|([?&])[^&=]+(?=&|$)")
 _CLOSERS = "'\"),>}"
 
@@ -20,7 +21,9 @@ def scrub(text: str) -> str:
         text = re.sub(r"(?<=://)\S*$", "", text[:LIMIT]) + "…"
     if "@" in text:
         text = _CREDENTIALS.sub("[redacted]@", text)
-    return _QUERY.sub(_redact_query, text) if "?" in text or "#" in text else text
+    if "?" in text or "#" in text:
+        text = _QUERY.sub(_redact_query, text)
+    return text
 
 
 def _redact_query(match: re.Match[str]) -> str:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import sentry_sdk
 from sentry_sdk.integrations import Integration
 
-from ._hook import judge
+from ._hook import judge, unless_our_log_line
 
 if TYPE_CHECKING:
     from sentry_sdk.types import Event
@@ -24,7 +24,9 @@ class FrequentFailureIntegration(Integration):
     @staticmethod
     def setup_once() -> None:
         # This runs once a process, so the processor asks each client whether it is wanted.
-        sentry_sdk.get_global_scope().add_error_processor(_process)
+        scope = sentry_sdk.get_global_scope()
+        scope.add_error_processor(_process)
+        scope.add_event_processor(unless_our_log_line)
 
 
 def _process(event: "Event", exc_info: Any) -> "Event | None":

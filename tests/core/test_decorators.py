@@ -1,7 +1,9 @@
 import asyncio
+import dataclasses
 import functools
 import inspect
 import logging
+import sys
 import threading
 import time
 from datetime import timedelta
@@ -168,6 +170,65 @@ def test_a_helpers_wrapper_is_judged_by_its_cause(failures):
     helper = transient(Flaky)(inner)
     assert type(captured(retry_on(Flaky, attempts=3)(lambda: helper()))) is Flaky
     assert (len(inner.runs), outcomes(failures.events)) == (3, ["gave_up"])
+
+
+@pytest.mark.parametrize(
+    ("outer", "expected"),
+    [
+        (transient(Flaky), ["still_failing"]),
+        (discard_on(Flaky), []),
+        (retry_on(Flaky, attempts=2), ["gave_up"] * 10),
+        (discard_on(Gone), ["still_failing"]),
+    ],
+)
+def test_a_failure_is_counted_by_a_helper_or_its_caller_and_not_both(failures, outer, expected):
+    helper = transient(Flaky)(scripted(Flaky))
+    job = outer(lambda: helper())
+    for _ in range(10):
+        captured(job)
+    assert outcomes(failures.events) == expected
+
+
+def test_one_failure_deep_in_a_recursion_is_one_failure(failures):
+    @transient(Flaky)
+    def walk(depth):
+        return walk(depth - 1) if depth else scripted(Flaky)()
+
+    captured(walk, 20)
+    assert (failures.events, len(failures.decisions)) == ([], 1)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="its futures pile up one traceback")
+def test_calls_that_await_one_future_each_keep_their_own_policy(failures):
+    async def main():
+        shared = asyncio.ensure_future(scripted(Flaky, is_async=True)())
+
+        async def job():
+            await shared
+
+        rules = retry_on(Flaky, attempts=1), retry_on(Flaky, attempts=3)
+        await asyncio.gather(*(rule(job)() for rule in rules), return_exceptions=True)
+
+    asyncio.run(main())
+    assert [tag(event, "attempts") for event in failures.events] == ["1", "3"]
+
+
+def test_a_frozen_exception_comes_out_as_itself(failures):
+    @dataclasses.dataclass(frozen=True)
+    class Frozen(Exception):
+        code: int
+
+    job = retry_on(Frozen, attempts=2)(scripted(error := Frozen(503)))
+    assert captured(job) is error
+    with attempt(2, of=2):
+        assert captured(job) is error
+
+
+def test_a_log_filter_that_raises_changes_nothing(failures, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("frequent_failure"), "filters", [lambda record: 1 / 0])
+    job = scripted(Flaky)
+    assert type(captured(retry_on(Flaky)(job))) is Flaky
+    assert (len(job.runs), outcomes(failures.events)) == (5, ["gave_up"])
 
 
 def test_one_exception_object_raised_again_is_a_new_failure(failures):
@@ -342,6 +403,7 @@ async def async_generator():
         (lambda: transient(Flaky()), "class and not an instance"),
         (lambda: transient(404), "http_status"),
         (lambda: transient(lambda error: True), "when="),
+        (lambda: retry_on(in_between, attempts=3), "when="),
         (lambda: transient(http_status), r"http_status\(404\)"),
         (lambda: transient([]), "at least one"),
         (lambda: transient(KeyboardInterrupt), "always passes through"),
@@ -359,7 +421,7 @@ async def async_generator():
         (lambda: discard_on(), "needs the errors"),
         (lambda: discard_on(generator), "needs the errors"),
         (lambda: http_status("404"), "from 100 to 599"),
-        (lambda: attempt(0, of=3).__enter__(), "from 1"),
+        (lambda: attempt(0, of=3), "from 1"),
     ],
 )
 def test_misuse_fails_at_once_and_names_the_fix(misuse, fix):
@@ -433,6 +495,38 @@ class TestAttempt:
             outcome,
             3,
         )
+
+    def test_a_task_that_outlives_its_job_reports_for_itself(self, failures):
+        helper = retry_on(Flaky, attempts=9)(scripted(Flaky, is_async=True))
+
+        @transient
+        async def job():
+            task = asyncio.create_task(helper())
+            while not failures.decisions:
+                await asyncio.sleep(0)
+            return [task]
+
+        async def main():
+            with attempt(1, of=2):
+                tasks = await job()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+        asyncio.run(main())
+        assert outcomes(failures.events) == ["gave_up"]
+
+    def test_a_helper_that_a_job_catches_for_an_hour_is_reported(self, failures, clock):
+        helper = transient(Flaky)(scripted(Flaky))
+
+        @transient
+        def poll():
+            for _ in range(3):
+                with pytest.raises(FrequentFailureError):
+                    helper()
+                clock(1800)
+
+        with attempt(1, of=2):
+            poll()
+        assert outcomes(failures.events) == ["still_failing"]
 
     def test_threads_and_tasks_each_have_their_own(self, failures):
         job, raised = transient(Flaky)(scripted(Flaky, is_async=True)), {}

@@ -83,6 +83,7 @@ def test_a_pickled_original_holds_nothing_of_ours(failures):
         ("redis://:p/w@x@host:6379/0 is down", "redis://[redacted]@host:6379/0 is down"),
         ("url: /a?key=1&b=2 (Caused by", "url: /a?key=[redacted]&b=[redacted] (Caused by"),
         ("('http://h/a?sig=it's')", "('http://h/a?sig=[redacted]')"),
+        ("http://h/a?q=a b&key=1 failed", "http://h/a?q=[redacted]&key=[redacted] failed"),
         ("http://h/a?bare", "http://h/a?[redacted]"),
         ("http://h/#access_token=1", "http://h/#access_token=[redacted]"),
         ("http://h:80/users/@me", "http://h:80/users/@me"),

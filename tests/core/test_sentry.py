@@ -1,6 +1,9 @@
+import dataclasses
 import json
 import logging
 import threading
+import uuid
+from itertools import pairwise
 
 import pytest
 import requests
@@ -73,8 +76,7 @@ def test_a_report_has_the_chain_the_job_and_no_secret(events, upstream, rule):
     frames = event["exception"]["values"][-1]["stacktrace"]["frames"]
     assert "the line that failed" in [f for f in frames if f.get("in_app")][-1]["context_line"]
     assert not any(frame["module"].startswith("frequent_failure") for frame in frames)
-    assert f"key={secret}" not in json.dumps(event["exception"])
-    assert f"ann:{secret}" not in json.dumps(event["exception"])
+    assert secret not in json.dumps(event["exception"])
 
 
 def test_a_bug_raised_while_handling_a_failure_is_sent_with_its_whole_chain(events):
@@ -90,6 +92,29 @@ def test_a_bug_raised_while_handling_a_failure_is_sent_with_its_whole_chain(even
         ["Flaky", "FrequentFailureError", "KeyError"],
         None,
     )
+
+
+def test_such_a_bug_keeps_what_processors_did_to_it_and_a_sound_tree(events):
+    def mask(event, hint):
+        event["exception"]["values"][-1]["value"] = "masked"
+        return event
+
+    inner, outer, bug = Flaky(), Flaky(), KeyError("private")
+    inner.__cause__ = OSError()
+    outer.__cause__ = FrequentFailureError(inner)
+    bug.__cause__ = FrequentFailureError(outer)
+    sentry_sdk.get_isolation_scope().add_event_processor(mask)
+    captured(scripted(bug))
+    values = events[0]["exception"]["values"]
+    assert chain(events[0]) == ["OSError", *["Flaky", "FrequentFailureError"] * 2, "KeyError"]
+    assert values[-1]["value"] == "masked"
+    for cause, effect in pairwise(value["mechanism"] for value in values):
+        assert cause.get("parent_id") == effect.get("exception_id")
+
+
+def test_our_log_lines_are_never_events(events):
+    sentry_sdk.capture_event({"logger": "frequent_failure", "level": "warning"})
+    assert events == []
 
 
 def test_a_listed_error_outside_a_job_is_sent(events):
@@ -126,6 +151,13 @@ class TestSafetyNet:
             ["unhandled"],
             ["Flaky", "FrequentFailureError"],
         )
+
+    def test_each_member_of_an_unhandled_group_is_counted_once(self, events, failures):
+        members = [captured(transient(Flaky)(scripted(Flaky))) for _ in range(2)]
+        in_a_thread(scripted(ExceptionGroup("tasks", members)))
+        failures.exit()
+        assert (outcomes(events), chain(events[0]).count("Flaky")) == (["unhandled"], 2)
+        assert [d.outcome for d in failures.decisions] == ["hidden"] * 2 + ["unhandled"] * 2
 
     def test_but_not_if_a_known_runner_will_retry(self, events):
         def main():
@@ -195,7 +227,7 @@ class TestSafetyNet:
 
     def test_arguments_are_compared_by_value_as_they_were(self, failures):
         @transient(Flaky)
-        def job(row):
+        def job(row, fresh=True):
             if row["id"] in failing:
                 raise Flaky
 
@@ -203,9 +235,26 @@ class TestSafetyNet:
         for row["id"] in (1, 2, 3):
             captured(job, row)
         failing.clear()
-        captured(job, row={"id": 1})
+        captured(job, row={"id": 1}, fresh=True)
         failures.exit()
         assert [calls(event) for event in failures.events] == [1]
+
+    def test_objects_are_compared_as_they_compare_themselves(self, failures):
+        @dataclasses.dataclass
+        class Order:
+            number: int
+            parent: object = None
+
+        def arguments(number):
+            order = Order(number)
+            order.parent = order
+            return order, uuid.UUID(int=1), failures.events.append
+
+        job = transient(Flaky)(scripted(Flaky, Flaky, Flaky, "done"))
+        for given in arguments(1), arguments(2), [object()], arguments(1), [object()]:
+            captured(job, *given)
+        failures.exit()
+        assert [calls(event) for event in failures.events] == [2]
 
     def test_what_is_held_is_bounded_and_still_counted(self, failures, caplog):
         caplog.set_level(logging.ERROR)
@@ -223,7 +272,7 @@ class TestSafetyNet:
 SCRIPT = """
 import multiprocessing, os, sys, sentry_sdk
 from concurrent.futures import ProcessPoolExecutor
-from frequent_failure import before_send, transient
+from frequent_failure import before_send, retry_on, transient
 sentry_sdk.init(os.environ["DSN"], before_send=before_send, auto_enabling_integrations=False)
 fork = multiprocessing.get_context("fork")
 
@@ -237,6 +286,7 @@ def caught(call=job):
     except Exception:
         sentry_sdk.capture_exception()
 """
+DIES = "job = retry_on(attempts=1)(job.__wrapped__)\n"
 
 
 @pytest.mark.parametrize(
@@ -248,6 +298,8 @@ def caught(call=job):
         ("child = fork.Process(target=caught); child.start(); child.join()", ["unresolved"]),
         ("caught(ProcessPoolExecutor(1, fork).submit(job).result)", ["unresolved"]),
         ("ProcessPoolExecutor(1, fork).submit(job).result()", ["unhandled"]),
+        (DIES + "with fork.Pool(1) as pool: caught(lambda: pool.apply(job))", ["gave_up"]),
+        (DIES + "child = fork.Process(target=job); child.start(); child.join()", ["gave_up"]),
     ],
 )
 def test_a_process_that_ends_leaves_one_report(sink, code, expected):

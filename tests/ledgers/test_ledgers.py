@@ -176,6 +176,15 @@ def test_version_one_as_stored_is_read_whole(tmp_path, redis_server):
         assert open_ledger(url).read(0) == [stored]
 
 
+def test_a_file_that_is_deleted_is_made_again(tmp_path):
+    ledger = open_ledger(f"sqlite:///{tmp_path}/db")
+    ledger.add(tally("before"))
+    for file in tmp_path.iterdir():
+        file.unlink()
+    ledger.add(tally("after"))
+    assert [row.job for row in ledger.read(0)] == ["after"]
+
+
 def test_a_job_that_succeeds_does_no_ledger_io(failures, tmp_path):
     configure(ledger=f"sqlite:///{tmp_path}/db")
     retry_on()(scripted("done"))()
@@ -221,6 +230,7 @@ BAD_URLS = [
     "sqlite://",
     "sqlite:///:memory:",
     "sqlite:////no/such/folder/db",
+    "sqlite:///ledger.db?timeout=5",
     "redis://",
     "redis://ann:hunter2/",
     "redis://:hunter2@host/first",

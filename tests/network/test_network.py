@@ -1,6 +1,9 @@
 import pickle
 
+import aiohttp
+import httpx
 import pytest
+import redis
 from faults import CASES, WHOLE_HTTP
 from helpers import captured, run_python, scripted
 
@@ -53,6 +56,25 @@ def test_what_was_being_handled_at_the_time_does_not_count(case):
     bug = KeyError()
     bug.__context__ = refusal
     assert not network.matches(bug)
+
+
+@pytest.mark.parametrize(
+    "base",
+    [
+        ConnectionError,
+        TimeoutError,
+        OSError,
+        httpx.HTTPError,
+        redis.RedisError,
+        aiohttp.ClientError,
+    ],
+)
+@pytest.mark.parametrize("fault", ["refused", "untrusted certificate"])
+def test_an_sdks_error_counts_as_its_cause_whatever_its_base(base, fault):
+    [case] = [case for case in CASES if case[:2] == ("httpx", fault)]
+    error = type("SdkError", (base,), {})("failed")
+    error.__cause__ = case.error()
+    assert network.matches(error) is case.transient
 
 
 def test_a_cycle_of_causes_is_permanent():

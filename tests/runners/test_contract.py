@@ -132,6 +132,12 @@ def test_the_runners_own_record_names_the_real_cause(ran):
         assert "raise_for_status" in record or ran.runner in ("arq", "taskiq")  # they keep none
 
 
+def test_each_hidden_failure_is_one_log_line(ran):
+    ours = [line for line in ran.log().splitlines() if "next try" in line]
+    for key, lines in ("never-heals", 3), ("helper-dies", 3), ("no-budget", 0):
+        assert sum(f"/{key}?script=[redacted]" in line for line in ours) == lines
+
+
 def test_callbacks_are_told_once(ran):
     told = {key: len(hits) for key, hits in ran.upstream.hits.items() if key.startswith("told-")}
     for key in ("policy-above-budget", "policy-below-budget", "policy-on-coroutine"):

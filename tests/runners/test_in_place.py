@@ -2,22 +2,28 @@
 
 import asyncio
 import time
+from contextlib import aclosing
 
+import arq
 import celery
 import dramatiq
 import huey as hueys
 import pytest
 import rq
 import taskiq
+from celery.app.trace import build_tracer
 from celery.exceptions import Ignore, SoftTimeLimitExceeded
 from dramatiq.brokers.stub import StubBroker
 from helpers import Flaky, Gone, captured, outcomes, run_python, scripted
 from huey.exceptions import TaskLockedException
 from loopback import wait_for
 from rq.timeouts import JobTimeoutException
+from taskiq.kicker import AsyncKicker
+from taskiq_redis import PubSubBroker
 
 from frequent_failure import FrequentFailureError, discard_on, retry_on, transient
 from frequent_failure.runners import UnknownJobs
+from frequent_failure.runners import arq as arq_adapter
 from frequent_failure.runners import celery as celery_adapter
 from frequent_failure.runners import dramatiq as dramatiq_adapter
 from frequent_failure.runners import huey as huey_adapter
@@ -65,7 +71,12 @@ def test_control_flow_passes_through_a_plain_call_and_cannot_be_listed(failures,
 
 
 def test_a_decorator_above_the_task_is_refused(app, broker, huey):
-    declarers = app.task, dramatiq.actor(broker=broker), huey.task(), taskiq.InMemoryBroker().task
+    declarers = (
+        app.task(shared=False),
+        dramatiq.actor(broker=broker),
+        huey.task(),
+        taskiq.InMemoryBroker().task,
+    )
     for declare in declarers:
         for rule in (transient, retry_on(Flaky)):
             with pytest.raises(TypeError, match="move it below"):
@@ -129,6 +140,15 @@ class TestCelery:
         app.task(base=Base, shared=False, **options)(transient(Flaky)(scripted(Flaky))).apply()
         assert waits == [2, 4, 5]
 
+    def test_a_limit_that_the_task_sets_itself_holds(self, app, failures):
+        @app.task(bind=True, max_retries=None, shared=False)
+        @transient(Flaky)
+        def job(self):
+            self.retry(exc=Flaky(), max_retries=1)
+
+        job.apply()
+        assert [(d.outcome, d.attempt) for d in failures.decisions] == [("gave_up", 2)]
+
     def test_delay_still_checks_arguments(self, app):
         @app.task(bind=True, shared=False)
         @transient
@@ -137,6 +157,15 @@ class TestCelery:
 
         with pytest.raises(TypeError, match="user_id"):
             job.delay()
+
+    @pytest.mark.parametrize("backend", ["cache+memory://", "file://{}"])
+    def test_a_discard_is_final_on_any_backend(self, failures, tmp_path, backend):
+        app = celery.Celery(backend=backend.format(tmp_path), set_as_current=False)
+        celery_adapter.install(app)
+        task = app.task(shared=False)(discard_on(Gone)(scripted(Gone)))
+        after = task.si().set(task_id="after")
+        build_tracer(task.name, task, app=app)("id", (), {}, {"id": "id", "chain": [after]})
+        assert [app.AsyncResult(each).state for each in ("id", "after")] == ["REVOKED"] * 2
 
     def test_a_class_based_task_is_supervised(self, app, failures):
         class Job(celery.Task):
@@ -177,6 +206,21 @@ class TestDramatiq:
         broker.join("default", fail_fast=False)
         assert len(told.runs) == 1
 
+    def test_a_generic_actors_rules_are_the_jobs(self, failures, broker):
+        work, given = scripted(Flaky), broker
+
+        class Job(dramatiq.GenericActor):
+            class Meta:
+                broker, min_backoff = given, 1
+
+            @retry_on(Flaky, attempts=3, wait=0)
+            def perform(self):
+                work()
+
+        Job.send()
+        wait_for(lambda: broker.dead_letters)
+        assert (len(work.runs), outcomes(failures.events)) == (3, ["gave_up"])
+
     def test_a_retry_that_outlives_max_age_is_reported(self, failures, broker):
         self.run(broker, retry_on(Flaky, wait=1.5)(scripted(Flaky)), max_age=1400)
         assert [event["fingerprint"][2] for event in failures.events] == [
@@ -209,6 +253,13 @@ class TestHuey:
         drain(huey)
         [waiting] = huey.scheduled()
         assert (waiting.retries, waiting.retry_delay) == (1, 30)
+
+    def test_a_retry_that_a_lock_turns_away_is_reported(self, failures, huey):
+        huey.task()(huey.lock_task("lock")(retry_on(Flaky, wait=0)(scripted(Flaky))))()
+        huey.execute(huey.dequeue())
+        with huey.lock_task("lock"):
+            drain(huey)
+        assert (outcomes(failures.events), huey.storage._counters) == (["gave_up"], {})
 
     def test_a_queue_is_refused(self, huey):
         with pytest.raises(ValueError, match="remove queue="):
@@ -294,6 +345,24 @@ class TestRq:
         assert outcomes(sink.events) == ["gave_up"] * 10, result.stderr
 
 
+def test_arq_reports_a_retry_that_expires_in_a_backlog(failures, redis_server):
+    async def main():
+        pool = await arq.create_pool(arq.connections.RedisSettings.from_dsn(redis_server.url))
+        job = arq.func(retry_on(Flaky, wait=0.5)(scripted(Flaky, is_async=True)), name="job")
+        settings = {"functions": [job], "redis_pool": pool, "handle_signals": False}
+        arq_adapter.install(settings)
+        await pool.enqueue_job("job", _job_id="id")
+        await arq.Worker(**settings, burst=True, max_burst_jobs=1, poll_delay=0.01).main()
+        await pool.pexpire("arq:job:id", 1)
+        await arq.Worker(**settings, burst=True, poll_delay=0.01).main()
+
+    asyncio.run(main())
+    assert [(d.outcome, d.job) for d in failures.decisions] == [
+        ("hidden", "job"),
+        ("gave_up", "job"),
+    ]
+
+
 class TestTaskiq:
     def run(self, function, *middlewares, **labels):
         async def main():
@@ -318,6 +387,24 @@ class TestTaskiq:
         job = scripted(Flaky, "done")
         self.run(transient(Flaky)(job), taskiq.SimpleRetryMiddleware(2, True, no_result))
         assert [decision.outcome for decision in failures.decisions] == ["hidden"]
+
+    def test_a_timeout_in_a_thread_is_still_listed(self, failures):
+        result = self.run(retry_on(wait=0)(scripted(TimeoutError, "done")))
+        assert (result.return_value, failures.events) == ("done", [])
+
+    def test_a_broadcast_is_not_put_back(self, failures, redis_server):
+        async def main():
+            broker = PubSubBroker(redis_server.url)
+            taskiq_adapter.install(broker)
+            async with aclosing(broker.listen()) as deliveries:
+                heard = asyncio.ensure_future(anext(deliveries))
+                while not (heard.done() or failures.decisions):
+                    await AsyncKicker("unknown", broker, {}).kiq()
+                    await asyncio.sleep(0.05)
+                assert failures.decisions == []
+            await broker.shutdown()
+
+        asyncio.run(main())
 
     def test_without_a_retry_middleware_there_is_no_budget(self, failures):
         result = self.run(transient(Flaky)(scripted(Flaky)), retry_on_error=True)

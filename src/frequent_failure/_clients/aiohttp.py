@@ -6,7 +6,7 @@ from . import PERMANENT, TRANSIENT, Reading, mentions, proxy_reply, response, wr
 _CUT_OFF = (http_exceptions.ContentLengthError, http_exceptions.TransferEncodingError)
 
 
-def read(error: BaseException) -> Reading:
+def read(error: BaseException) -> Reading | None:
     if isinstance(error, aiohttp.ClientHttpProxyError):
         return proxy_reply(str(error.status))
     if isinstance(error, (aiohttp.ContentTypeError, aiohttp.TooManyRedirects)):
@@ -28,4 +28,4 @@ def read(error: BaseException) -> Reading:
         return TRANSIENT
     if isinstance(error, aiohttp.ClientConnectionError):
         return wrapper(error, alone=True)
-    return PERMANENT
+    return None

@@ -1,6 +1,6 @@
 from botocore import exceptions
 
-from . import PERMANENT, TRANSIENT, Reading, response, wrapper
+from . import TRANSIENT, Reading, response, wrapper
 
 # AWS sends many of these with HTTP 400.
 _THROTTLED_OR_TIMED_OUT = {
@@ -28,7 +28,7 @@ _TIMED_OUT_OR_CUT_OFF = (
 )
 
 
-def read(error: BaseException) -> Reading:
+def read(error: BaseException) -> Reading | None:
     if isinstance(error, exceptions.ClientError):
         metadata = error.response.get("ResponseMetadata", {})
         reading = response(metadata.get("HTTPStatusCode", 0), metadata.get("HTTPHeaders"))
@@ -41,4 +41,4 @@ def read(error: BaseException) -> Reading:
             isinstance(error, exceptions.SSLError) or type(error) is exceptions.HTTPClientError
         )
         return wrapper(error, error.kwargs.get("error"), alone=not unclear)
-    return PERMANENT
+    return None

@@ -3,6 +3,7 @@
 import errno
 import re
 
+from .._plugins import packages_behind
 from . import TRANSIENT, Reading, proxy_reply
 
 _UNREACHABLE = {
@@ -18,7 +19,13 @@ _NO_CONNECTION = {*_UNREACHABLE, errno.ECONNREFUSED, errno.ECONNRESET, errno.ETI
 
 def read(error: BaseException) -> Reading | None:
     if isinstance(error, (ConnectionError, TimeoutError)):
-        return TRANSIENT
+        # SDKs raise these for whatever their client raised, a bad certificate too.
+        cause = error.__cause__
+        from_a_client = isinstance(cause, OSError) or (
+            isinstance(cause, Exception)
+            and packages_behind("_clients", type(cause)) != ["builtins"]
+        )
+        return Reading(True, cause if from_a_client else None)
     if not isinstance(error, OSError):
         return None
     if error.errno in _UNREACHABLE:

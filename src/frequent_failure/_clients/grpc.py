@@ -1,6 +1,6 @@
 import grpc
 
-from . import PERMANENT, Reading, mentions
+from . import Reading, mentions
 
 _BAD_TLS = (
     "certificate",
@@ -11,9 +11,9 @@ _BAD_TLS = (
 )
 
 
-def read(error: BaseException) -> Reading:
+def read(error: BaseException) -> Reading | None:
     if not (isinstance(error, grpc.RpcError) and hasattr(error, "code")):
-        return PERMANENT
+        return None
     code = error.code()
     if code == grpc.StatusCode.UNAVAILABLE:
         return Reading(not mentions(error.details(), *_BAD_TLS))

@@ -1,9 +1,9 @@
 import httpx
 
-from . import PERMANENT, TRANSIENT, Reading, mentions, proxy_reply, response, wrapper
+from . import TRANSIENT, Reading, mentions, proxy_reply, response, wrapper
 
 
-def read(error: BaseException) -> Reading:
+def read(error: BaseException) -> Reading | None:
     if isinstance(error, httpx.HTTPStatusError):
         return response(error.response.status_code, error.response.headers)
     if isinstance(error, httpx.TimeoutException):
@@ -16,4 +16,4 @@ def read(error: BaseException) -> Reading:
         return Reading(mentions(error, *hung_up))
     if isinstance(error, httpx.NetworkError):
         return wrapper(error, alone=True)
-    return PERMANENT
+    return None

@@ -1,6 +1,6 @@
 import psycopg
 
-from . import PERMANENT, Reading, mentions
+from . import Reading, mentions
 
 _STATES = {
     *("08000", "08001", "08003", "08004", "08006"),  # the connection failed
@@ -34,11 +34,11 @@ _AWAY = (
 )
 
 
-def read(error: BaseException) -> Reading:
+def read(error: BaseException) -> Reading | None:
     if isinstance(error, psycopg.errors.QueryCanceled):
         return Reading(mentions(error, "timeout"))  # and not at somebody's request
     if isinstance(error, psycopg.Error) and error.sqlstate:
         return Reading(error.sqlstate in _STATES)
     if isinstance(error, psycopg.OperationalError):
         return Reading(mentions(error, *_AWAY) and not mentions(error, *_REJECTED))
-    return PERMANENT
+    return None

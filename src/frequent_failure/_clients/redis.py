@@ -5,13 +5,13 @@ from . import PERMANENT, TRANSIENT, Reading
 _NOT_READY = (exceptions.TimeoutError, exceptions.TryAgainError, exceptions.ClusterDownError)
 
 
-def read(error: BaseException) -> Reading:
+def read(error: BaseException) -> Reading | None:
     # These two are subclasses of redis's ConnectionError.
     if isinstance(error, (exceptions.AuthenticationError, exceptions.AuthorizationError)):
         return PERMANENT
     if isinstance(error, exceptions.ConnectionError):
         return Reading(True, _quoted_context(error))
-    return TRANSIENT if isinstance(error, _NOT_READY) else PERMANENT
+    return TRANSIENT if isinstance(error, _NOT_READY) else None
 
 
 def _quoted_context(error: BaseException) -> OSError | None:

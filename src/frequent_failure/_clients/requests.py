@@ -1,9 +1,9 @@
 from requests import exceptions
 
-from . import PERMANENT, TRANSIENT, Reading, response, wrapper
+from . import TRANSIENT, Reading, response, wrapper
 
 
-def read(error: BaseException) -> Reading:
+def read(error: BaseException) -> Reading | None:
     if isinstance(error, exceptions.HTTPError) and error.response is not None:
         return response(error.response.status_code, error.response.headers)
     if isinstance(error, exceptions.Timeout):
@@ -12,5 +12,4 @@ def read(error: BaseException) -> Reading:
         return wrapper(error, alone=False)
     if isinstance(error, (exceptions.ConnectionError, exceptions.ChunkedEncodingError)):
         return wrapper(error, alone=True)
-    # The class itself is a base that SDKs raise their own errors from.
-    return PERMANENT if error.__cause__ is None else Reading(False, error.__cause__)
+    return None

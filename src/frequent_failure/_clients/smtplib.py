@@ -1,10 +1,10 @@
 import smtplib
 import ssl
 
-from . import PERMANENT, Reading
+from . import Reading
 
 
-def read(error: BaseException) -> Reading:
+def read(error: BaseException) -> Reading | None:
     if isinstance(error, smtplib.SMTPResponseException):
         return Reading(error.smtp_code // 100 == 4)
     if isinstance(error, smtplib.SMTPRecipientsRefused):
@@ -13,4 +13,4 @@ def read(error: BaseException) -> Reading:
         # A refused client certificate surfaces as a disconnect, raised without `from`.
         context = error.__context__
         return Reading(True, context if isinstance(context, ssl.SSLError) else None)
-    return PERMANENT
+    return None

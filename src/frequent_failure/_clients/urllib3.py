@@ -5,7 +5,7 @@ from urllib3 import exceptions
 from . import PERMANENT, TRANSIENT, Reading, response, wrapper
 
 
-def read(error: BaseException) -> Reading:
+def read(error: BaseException) -> Reading | None:
     if isinstance(error, exceptions.MaxRetryError):
         return wrapper(error, error.reason, alone=False)
     if isinstance(error, (exceptions.IncompleteRead, exceptions.InvalidChunkLength)):
@@ -20,4 +20,5 @@ def read(error: BaseException) -> Reading:
         return wrapper(error, alone=True)
     if isinstance(error, exceptions.SSLError):
         return wrapper(error, alone=False)
-    return Reading(isinstance(error, (exceptions.TimeoutError, exceptions.EmptyPoolError)))
+    waited = isinstance(error, (exceptions.TimeoutError, exceptions.EmptyPoolError))
+    return TRANSIENT if waited else None

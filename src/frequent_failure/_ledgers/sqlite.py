@@ -1,6 +1,7 @@
 """A ledger in one file, for the processes of one host."""
 
 import os
+import re
 import sqlite3
 import threading
 from collections.abc import Callable
@@ -61,6 +62,8 @@ class SqliteLedger:
         usage = "write sqlite:///relative/path.db, or with four slashes sqlite:////absolute/path.db"
         if not location.startswith("/") or location in ("/", "/:memory:"):
             raise ValueError(f"the ledger's URL names no file: {usage}")
+        if re.search(r"\?\w+=", location):
+            raise ValueError(f"a SQLite ledger takes no options: {usage}")
         self.path = Path(location[1:]).expanduser().absolute()
         if self.path.is_dir() or not self.path.parent.is_dir():
             raise ValueError(f"the ledger {self.path} is not a file in an existing folder: {usage}")
@@ -95,6 +98,8 @@ class SqliteLedger:
     def _write(self, change: Callable[[sqlite3.Connection], T]) -> T:
         def transact() -> T:
             with _lock:
+                if self._db is not None and not self.path.exists():  # deleted, to start afresh
+                    self.close()
                 db = self._db = self._db or _connect(self.path)
                 with db:
                     db.execute("BEGIN IMMEDIATE")

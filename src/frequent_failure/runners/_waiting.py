@@ -4,7 +4,7 @@ import random
 import time
 from datetime import timedelta
 
-from .. import _events, _outcomes
+from .. import _outcomes, _sdk
 from .._failure import Failure
 from .._log import Shield
 from .._settings import settings
@@ -71,11 +71,11 @@ class UnknownJobs:
                 why = f"{waited}, next try in {wait:.0f} s"
                 _outcomes.note(failure, "hidden", why, retry_in=wait)
         if self._short_lived and failure.reported:
-            _events.flush()
+            _sdk.flush()
         return None if over else wait
 
 
 def report_expired(name: str, attempts: int) -> None:
-    """We kept quiet for a retry, and the runner has now dropped that as too old."""
-    error = JobExpiredError("the runner dropped the job while it waited for a retry")
+    """We kept quiet for a retry, and the runner has now dropped that."""
+    error = JobExpiredError("the runner dropped the job's retry before it could run")
     _outcomes.give_up(Failure(error, name, attempt=attempts), handled=False)

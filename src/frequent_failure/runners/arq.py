@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import inspect
 import sys
 import time
 from typing import Any
@@ -10,9 +11,10 @@ from arq.constants import job_key_prefix, retry_key_prefix
 from arq.worker import Function, JobExecutionFailed, Retry, RetryJob, Worker
 
 from .._error import FrequentFailureError, unwrap
+from .._log import Shield
 from .._network import retry_after
 from .._waits import MAX_WAIT, Duration
-from . import KEEP_UNKNOWN, Forgotten, Run, Stack, UnknownJobs, supervise
+from . import KEEP_UNKNOWN, Forgotten, Run, Stack, UnknownJobs, report_expired, supervise
 
 __all__ = ["install"]
 
@@ -37,6 +39,7 @@ def install(settings: Any, *, keep_unknown: Duration | None = KEEP_UNKNOWN) -> N
         async def main(worker: Any) -> None:
             if _KEY in worker.ctx and not isinstance(worker.functions, _Functions):
                 worker.functions = _Functions(worker)
+                worker.finish_failed_job = functools.partial(_finish_failed_job, worker)
             await usual(worker)
 
         vars(main)[_KEY] = True
@@ -76,6 +79,15 @@ class _ArqRun(Run):
         budget = worker.max_tries if function.max_tries is None else function.max_tries
         self._is_last = ctx["job_try"] >= budget
 
+    @property
+    def function(self) -> object:
+        coroutine: Any = super().function
+        if (
+            getattr(coroutine, "__name__", "") == "_sentry_cron_coroutine"
+        ):  # it does not say what it wraps
+            return inspect.getclosurevars(coroutine).nonlocals["coroutine"]
+        return coroutine
+
     async def count(self) -> int:
         if self._is_last:
             self._attempt += int(await self._worker.pool.get(_key("extra", self._ctx)) or 0)
@@ -92,6 +104,9 @@ class _ArqRun(Run):
                 pipeline.decr(f"{retry_key_prefix}{self.id}")
                 pipeline.incr(_key("extra", self._ctx))
                 pipeline.expire(_key("extra", self._ctx), int(wait) + _DAY)
+            # What arq will not know any more, if the job expires while it waits.
+            waiting = f"{self._attempt} {self.name}"
+            pipeline.set(f"{_KEY}:waiting:{self.id}", waiting, ex=int(life or 0) + _DAY)
             if moves:
                 pipeline.zrem(worker.queue_name, self.id)
                 pipeline.zadd(queue, {self.id: int((time.time() + wait) * 1000)})
@@ -103,6 +118,16 @@ class _ArqRun(Run):
             return None
         wait = max(2.0 ** min(self._attempt - 1, 20), retry_after(unwrap(error)))
         return await self.retry(error, min(wait, MAX_WAIT), None)
+
+
+async def _finish_failed_job(worker: Any, job_id: str, result: bytes | None) -> None:
+    """arq calls this for a job that it ends without running."""
+    with Shield("looking for an expired retry"):
+        waiting = await worker.pool.get(f"{_KEY}:waiting:{job_id}")
+        if waiting and not await worker.pool.exists(job_key_prefix + job_id):
+            attempts, _, name = waiting.decode().partition(" ")
+            report_expired(name, int(attempts))
+    await type(worker).finish_failed_job(worker, job_id, result)
 
 
 async def _put_back(name: str, ctx: Any, /, *args: Any, **kwargs: Any) -> None:

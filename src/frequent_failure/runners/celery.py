@@ -3,15 +3,17 @@
 import functools
 import logging
 import re
+from traceback import walk_tb
 from typing import Any
 
 from celery import Celery, Task, current_task, signals, states
+from celery.backends.redis import RedisBackend
 from celery.exceptions import Ignore, Reject, Retry, SoftTimeLimitExceeded, TaskRevokedError
 from celery.utils.time import get_exponential_backoff_interval
 
 from .._error import FrequentFailureError, unwrap
 from .._guard import rules_of
-from .._log import Shield
+from .._log import Shield, mark_as_echo
 from .._text import message_of, traceback_of
 from .._waits import Duration
 from . import (
@@ -123,7 +125,7 @@ class _CeleryRun(Run):
         if only:
             if not isinstance(for_filter(error, lambda shown: isinstance(shown, only)), only):
                 return None
-        elif not ask or isinstance(original, tuple(task.throws)):
+        elif not ask or isinstance(original, tuple(task.throws)) or _was_refused(original):
             return None
         try:
             return task.retry(**{**self._retry_options(), "exc": error, "throw": False})
@@ -173,8 +175,14 @@ class _CeleryRun(Run):
 
     def _answer_for_chord(self) -> None:
         request, backend = self._request, self._task.backend
-        if (request.chord or request.chain) and hasattr(backend, "get_key_for_chord"):
-            backend.set(_chord_key(request.id), "1")
+        if (request.chord or request.chain) and isinstance(backend, RedisBackend):
+            with Shield("marking a chord's task"):
+                backend.set(_chord_key(request.id), "1")
+
+
+def _was_refused(error: BaseException) -> bool:
+    """Whether the task has asked for itself, with `self.retry`, and met a limit of its own."""
+    return any(frame.f_code is Task.retry.__code__ for frame, _ in walk_tb(error.__traceback__))
 
 
 def _chord_key(task_id: str) -> str:
@@ -187,7 +195,7 @@ def _quieten_chord_error(record: logging.LogRecord) -> bool:
     with Shield("reading a chord's error"):
         failed = re.search(r"^Chord .*?Dependency (\S+) raised", record.getMessage())
         if failed and current_task and current_task.backend.get(_chord_key(failed[1])):
-            record.levelno, record.levelname = logging.WARNING, "WARNING"
+            mark_as_echo(record)
     return True
 
 

@@ -6,7 +6,7 @@ from collections.abc import Awaitable
 from contextvars import ContextVar
 from typing import Any
 
-from dramatiq import Actor, Broker, Middleware, get_broker
+from dramatiq import Actor, Broker, GenericActor, Middleware, get_broker
 from dramatiq.asyncio import get_event_loop_thread
 from dramatiq.errors import ActorNotFound, RateLimitExceeded, Retry
 from dramatiq.middleware import Retries, SkipMessage
@@ -65,7 +65,8 @@ class _Middleware(Middleware):
 
     def after_declare_actor(self, broker: Broker, actor: Any) -> None:
         # The worker logs an error before any middleware hears of it, so we wrap the function.
-        function = actor.fn
+        function = actor.fn.perform if isinstance(actor.fn, GenericActor) else actor.fn
+        actor.frequent_failure_rules = rules_of(function)
 
         def start(*args: Any, **kwargs: Any) -> Run | None:
             message = _arrived.get()
@@ -75,7 +76,7 @@ class _Middleware(Middleware):
             message.frequent_failure_ran = True
             return _DramatiqRun(function, actor, message)
 
-        actor.fn = supervise(function, start)
+        actor.fn = supervise(actor.fn, start)
         for queue in queues_of(function):
             broker.declare_queue(queue)  # workers listen only on declared queues
 
@@ -84,8 +85,8 @@ class _Middleware(Middleware):
 
     def after_skip_message(self, broker: Broker, message: Any) -> None:
         ran, attempts = hasattr(message, "frequent_failure_ran"), message.options.get("retries")
-        function = broker.get_actor(message.actor_name).fn
-        if message.failed and attempts and not ran and rules_of(function):  # `max_age`
+        rules = getattr(broker.get_actor(message.actor_name), "frequent_failure_rules", None)
+        if message.failed and attempts and not ran and rules:  # `max_age`
             report_expired(message.actor_name, attempts)
 
     def after_consumer_thread_boot(self, broker: Broker, thread: Any) -> None:

@@ -29,6 +29,10 @@ __all__ = ["install"]
 
 CONTROL_FLOW = (RetryTask, CancelExecution, TaskLockedException, TaskTimeout, RateLimitExceeded)
 
+# A task may be turned away as it starts, which ends it unless it has retries left.
+_TURNED_AWAY = signals.SIGNAL_LOCKED, signals.SIGNAL_RATE_LIMITED
+_DROPPED = signals.SIGNAL_EXPIRED, signals.SIGNAL_REVOKED, *_TURNED_AWAY
+
 
 def install(huey: Huey, *, keep_unknown: Duration | None = KEEP_UNKNOWN) -> None:
     """Let the decorators on this instance's tasks see and steer Huey's retries."""
@@ -36,8 +40,7 @@ def install(huey: Huey, *, keep_unknown: Duration | None = KEEP_UNKNOWN) -> None
     huey._frequent_failure = UnknownJobs(keep_unknown)
     if first:
         _supervise_tasks(huey)
-        heard = signals.SIGNAL_RETRYING, signals.SIGNAL_EXPIRED, signals.SIGNAL_REVOKED
-        huey.signal(*heard)(functools.partial(_on_signal, huey))
+        huey.signal(signals.SIGNAL_RETRYING, *_DROPPED)(functools.partial(_on_signal, huey))
         _watch_the_queue(huey)
 
 
@@ -69,10 +72,10 @@ def _on_signal(huey: Huey, signal: str, task: Task) -> None:
     if signal == signals.SIGNAL_RETRYING:
         if run := getattr(task, "_frequent_failure", None):
             run.goes_on = True
-    elif task.eta is not None:  # dropped before it could run
+    elif task.eta is not None and not (signal in _TURNED_AWAY and task.retries):
         runs = huey.storage.incr(_runs_key(task), 0)
         huey.storage.delete_counter(_runs_key(task))
-        if runs and signal == signals.SIGNAL_EXPIRED:
+        if runs and signal != signals.SIGNAL_REVOKED:
             report_expired(_name(type(task)), runs)
 
 

@@ -7,6 +7,7 @@ Sentry does. Subclasses of `Worker`, `Queue` and `Job` stay in force.
 import functools
 import inspect
 import math
+import multiprocessing
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -23,7 +24,7 @@ from rq.worker import BaseWorker
 
 from .._error import FrequentFailureError
 from .._ledgers.redis import RedisLedger
-from .._log import Shield
+from .._log import Shield, mark_as_echo
 from .._settings import settings
 from .._waits import Duration
 from . import KEEP_UNKNOWN, Forgotten, Run, Stack, UnknownJobs, supervise
@@ -77,6 +78,11 @@ def _work(usual: Any, *args: Any, **kwargs: Any) -> Any:
 def _start_scheduler(
     usual: Any, worker: Any, burst: bool = False, *args: Any, **kwargs: Any
 ) -> None:
+    if not burst and multiprocessing.current_process().daemon:
+        raise RuntimeError(
+            "frequent_failure's install() runs RQ's scheduler, without which a delayed retry would "
+            "be stranded, and a daemon process cannot start it: pass daemon=False"
+        )
     # One scheduler serves a queue. When its worker stops, as in a deploy, RQ takes ten minutes
     # or more to find another. Have one standing by in each worker.
     rq.scheduler.DEFAULT_SCHEDULER_FALLBACK_PERIOD = 2  # type: ignore[attr-defined]
@@ -184,15 +190,25 @@ def _finalize_failure(
     elif run.discarded:
         worker.cleanup_execution(job, pipeline := worker.connection.pipeline(), execution)
         pipeline.execute()
-        job.cancel()
+        if not job.is_canceled:
+            job.cancel()
         job.cleanup(job.failure_ttl or DEFAULT_FAILURE_TTL)  # a cancelled job would stay for ever
-    elif not _put_back(worker, job, queue, execution, exc_info[1], run):
+    elif not _put_back(worker, job, queue, execution, run, exc_info[1]):
         _steer_retry(worker, job, run)
+        if run.takes(exc_info[1]):
+            worker.log.addFilter(_quieten_failure_line)
         try:
             usual(worker, job, queue, execution, exc_info)
         except Exception as fault:
             run.retry_was_lost(fault)
             raise
+        finally:
+            worker.log.removeFilter(_quieten_failure_line)
+
+
+def _quieten_failure_line(record: Any) -> bool:
+    """RQ logs a failure as text, so no hook could tell it from a bug's."""
+    return mark_as_echo(record) if "exception raised while executing" in str(record.msg) else True
 
 
 def _steer_retry(worker: Any, job: Any, run: _RqRun) -> None:
@@ -225,7 +241,7 @@ def _whole_second(wait: float) -> float:
 
 
 def _put_back(
-    worker: Any, job: Any, queue: Any, execution: Any, error: BaseException, run: _RqRun
+    worker: Any, job: Any, queue: Any, execution: Any, run: _RqRun, error: BaseException
 ) -> bool:
     if not (_unknown and run.function is None and _is_unknown(job)):
         return False

@@ -115,9 +115,11 @@ class _Middleware(TaskiqMiddleware):
     async def _listen(self, usual: Any) -> AsyncGenerator[Any, None]:
         if not isinstance(self.broker.formatter, _DecodeOnce):
             self.broker.formatter = _DecodeOnce(self.broker.formatter)
+        # Every worker gets a broadcast, so each that put it back would multiply it.
+        broadcasts = any("PubSub" in base.__name__ for base in type(self.broker).__mro__)
         async with self.delays.running(), aclosing(usual()) as deliveries:
             async for delivery in deliveries:
-                if self.unknown.keep is None or not self._put_back(delivery):
+                if broadcasts or self.unknown.keep is None or not self._put_back(delivery):
                     yield delivery
 
     def _put_back(self, delivery: Any) -> bool:
