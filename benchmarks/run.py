@@ -3,6 +3,7 @@
 import platform
 import sys
 
+import adapters
 import calls
 import floods
 import sentry_sdk
@@ -10,7 +11,7 @@ import workers
 
 PARTS = [
     *(calls.hiding, calls.success, calls.retrying, calls.matching, calls.importing),
-    *(floods.ledgers, floods.soak, workers.outage, workers.throughput),
+    *(floods.ledgers, floods.soak, workers.outage, workers.throughput, adapters.overhead),
 ]
 
 if __name__ == "__main__":

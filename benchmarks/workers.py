@@ -1,7 +1,6 @@
 """Real workers on a real Redis, with this library and without it, in turns."""
 
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -52,7 +51,8 @@ def pairs(runner, runs, jobs, rounds, **settings):
 
 def compare(work, results):
     results = list(results)
-    ours, stock = map(statistics.median, zip(*results, strict=True))
+    # The best round of each: three busy processes share the cores, and noise only adds time.
+    ours, stock = map(min, zip(*results, strict=True))
     show(work, ours, "stock", stock)
     ratios = sorted(stock / ours for ours, stock in results)
     print(f"{'':75}each round: {ratios[0]:.2f}x to {ratios[-1]:.2f}x")
@@ -67,4 +67,4 @@ def outage():
 
 def throughput():
     for runner, (_, runs) in WORKERS.items():
-        compare(f"time for a successful job, {runner}", pairs(runner, runs, runs, 11))
+        compare(f"time for a successful job, {runner}", pairs(runner, runs, runs, 15))

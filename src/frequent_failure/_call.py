@@ -1,13 +1,12 @@
 """One call of a decorated function: the fast path, and what happens in process when it fails."""
 
 import inspect
-import sys
 import time
 from collections.abc import Callable
-from traceback import walk_stack
 from typing import Any, NamedTuple
 
 from . import _outcomes
+from ._chains import callers
 from ._coroutines import block_on, drive, throw
 from ._error import wrap
 from ._failure import Failure, clock
@@ -114,18 +113,18 @@ class _Call:
         if self._guard not in guards_of(run.function):
             return False
         code = getattr(inspect.unwrap(self._guard.function), "__code__", None)
-        return not any(frame.f_code is code for frame, _ in walk_stack(sys._getframe()))
+        return not any(frame.f_code is code for frame in callers())
 
     def _has_a_caller_that_lists(self, error: BaseException) -> bool:
-        callers = (
+        guards = (
             frame.f_locals["guard"]
-            for frame, _ in walk_stack(sys._getframe())
+            for frame in callers()
             if frame.f_globals is globals() and frame.f_code.co_name in ("call", "call_async")
         )
-        next(callers)  # this call
+        next(guards)  # this call
         return any(
             guard.rule_for(error) and self._guard not in guards_of(guard.function)
-            for guard in callers
+            for guard in guards
         )
 
     def _hand_over(self, run: Run) -> _Step:

@@ -1,6 +1,8 @@
-"""Bounded walks over causes and exception groups."""
+"""Bounded walks over causes and exception groups, and a walk over the stack."""
 
+import sys
 from collections.abc import Callable, Iterator
+from types import FrameType
 
 MAX_LINKS = 100
 
@@ -15,6 +17,16 @@ def follow(
         seen.add(id(link))
         yield link
         link = step(link)
+
+
+def callers() -> list[FrameType]:
+    """The stack, innermost first. `traceback.walk_stack` also works out each line, slowly."""
+    frames = []
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        frames.append(frame)
+        frame = frame.f_back
+    return frames
 
 
 def is_group(error: BaseException) -> bool:

@@ -2,10 +2,10 @@
 
 import sys
 from functools import cache
-from traceback import walk_stack, walk_tb
 from typing import Any, NamedTuple
 
 from . import _outcomes, _plugins, _sdk
+from ._chains import callers
 from ._error import wrap
 from ._failure import Failure
 from ._log import Shield, log
@@ -25,25 +25,29 @@ class Stack:
     """What lies around a failure: the modules that called it, and the tasks that are running."""
 
     def __init__(self, error: BaseException) -> None:
-        self.modules: set[str] = set()
-        self._declared: list[object] = []
-        runners = _plugins.known("runners")
-        for frame, _ in walk_stack(sys._getframe()):
-            self.modules.add(module := frame.f_globals.get("__name__", ""))
-            if _plugins.package_of(module) in runners:  # a worker has the task in a variable
-                self._declared.extend(frame.f_locals.values())
-            # A task decorator leaves the task under the name of the function that it runs.
-            self._declared.append(frame.f_globals.get(frame.f_code.co_name))
-        for frame, _ in walk_tb(error.__traceback__):
-            self._declared.insert(0, frame.f_globals.get(frame.f_code.co_name))
+        self._callers = callers()
+        self.modules = {frame.f_globals.get("__name__", "") for frame in self._callers}
+        self._frames = self._callers[:]
+        traceback = error.__traceback__
+        while traceback is not None:
+            self._frames.insert(0, traceback.tb_frame)
+            traceback = traceback.tb_next
 
     def task(self, kind: type) -> Any:
-        """The outermost task of this class."""
-        return next((t for t in reversed(self._declared) if issubclass(type(t), kind)), None)
+        """The object of `kind` that a worker holds, or else that declares a running function."""
+        found = self._declared()
+        for frame in self._callers:
+            if _plugins.package_of(frame.f_globals.get("__name__")) in _plugins.known("runners"):
+                found.extend(frame.f_locals.values())
+        return next((each for each in reversed(found) if issubclass(type(each), kind)), None)
 
     def packages(self) -> set[str]:
-        kinds = {kind.__module__ for kind in set(map(type, self._declared))}
-        return set(map(_plugins.package_of, self.modules | kinds))
+        kinds = {kind.__module__ for kind in set(map(type, self._declared()))}
+        return {str(module).partition(".")[0] for module in self.modules | kinds}
+
+    def _declared(self) -> list[object]:
+        # A task decorator leaves the task under the name of the function that it runs.
+        return [frame.f_globals.get(frame.f_code.co_name) for frame in self._frames]
 
 
 def find_runner(failure: Failure) -> tuple[str, Forgotten] | None:

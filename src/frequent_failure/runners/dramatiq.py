@@ -74,7 +74,7 @@ class _Middleware(Middleware):
                 return None
             _arrived.set(None)  # any further call is a direct one
             message.frequent_failure_ran = True
-            return _DramatiqRun(function, actor, message)
+            return _DramatiqRun(function, actor, message, args, kwargs)
 
         actor.fn = supervise(actor.fn, start)
         for queue in queues_of(function):
@@ -110,15 +110,15 @@ class _Middleware(Middleware):
 
 
 class _DramatiqRun(Run):
-    def __init__(self, function: Any, actor: Any, message: Any) -> None:
-        super().__init__(
-            function, actor.actor_name, message.message_id, message.args, message.kwargs
-        )
+    _retries_before = 0
+
+    def __init__(self, function: Any, actor: Any, message: Any, args: Any, kwargs: Any) -> None:
+        super().__init__(function, actor.actor_name, message.message_id, args, kwargs)
         self._actor, self._message = actor, message
-        self._retries_before = message.options.get("retries", 0)
 
     async def count(self) -> int:
-        return int(self._retries_before) + 1
+        self._retries_before = int(self._message.options.get("retries", 0))
+        return self._retries_before + 1
 
     async def retry(self, error: FrequentFailureError, wait: float, queue: str | None) -> Any:
         self._take_over()

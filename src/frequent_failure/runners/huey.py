@@ -2,14 +2,12 @@
 
 import functools
 import inspect
-from datetime import timedelta
 from typing import Any
 
 from huey import signals
 from huey.api import Huey, Task
 from huey.exceptions import (
     CancelExecution,
-    HueyException,
     RateLimitExceeded,
     RetryTask,
     TaskLockedException,
@@ -23,7 +21,7 @@ from .._log import Shield
 from .._text import message_of
 from .._waits import Duration
 from . import KEEP_UNKNOWN, Forgotten, Run, Stack, UnknownJobs, report_expired, supervise
-from ._waiting import SINCE
+from ._huey_unknown import Stranger, admit_strangers, put_back
 
 __all__ = ["install"]
 
@@ -41,7 +39,8 @@ def install(huey: Huey, *, keep_unknown: Duration | None = KEEP_UNKNOWN) -> None
     if first:
         _supervise_tasks(huey)
         huey.signal(signals.SIGNAL_RETRYING, *_DROPPED)(functools.partial(_on_signal, huey))
-        _watch_the_queue(huey)
+        _watch_executions(huey)
+        admit_strangers(huey)
 
 
 def forgotten(stack: Stack, error: BaseException) -> Forgotten | None:
@@ -141,37 +140,13 @@ class _HueyRun(Run):
         return CancelExecution(reason, retry=False)
 
 
-class _Stranger(Task):  # type: ignore[misc]
-    """Carries a message that names an unknown task through the queue and the schedule."""
-
-    def __init__(self, message: Any, error: HueyException) -> None:
-        super().__init__(id=message.id, eta=message.eta, priority=message.priority)
-        self.message, self.error = message, error
-        self.name = str(error).removesuffix(" not found in TaskRegistry")  # perhaps a later step
-
-
-def _watch_the_queue(huey: Huey) -> None:
-    """Huey has no hook for a task that it cannot decode, or a retry that it cannot publish."""
-    usual_load, usual_dump, usual_execute = huey.deserialize_task, huey.serialize_task, huey.execute
-
-    def deserialize_task(data: bytes) -> Task:
-        try:
-            task = usual_load(data)
-        except HueyException as error:
-            if not (huey._frequent_failure and str(error).endswith("not found in TaskRegistry")):
-                raise
-            return _Stranger(huey.serializer.deserialize(data), error)
-        task.kwargs.pop(SINCE, None)
-        return task
-
-    def serialize_task(task: Task) -> Any:
-        if isinstance(task, _Stranger):
-            return huey.serializer.serialize(task.message)
-        return usual_dump(task)
+def _watch_executions(huey: Huey) -> None:
+    """Huey has no hook for a retry that it cannot publish."""
+    usual_execute = huey.execute
 
     def execute(task: Task, timestamp: Any = None) -> Any:
-        if isinstance(task, _Stranger):
-            return _put_back(huey, task)
+        if isinstance(task, Stranger):
+            return put_back(huey, task)
         try:
             return usual_execute(task, timestamp)
         except Exception as fault:
@@ -185,16 +160,4 @@ def _watch_the_queue(huey: Huey) -> None:
                 with Shield("forgetting a task's runs"):
                     huey.storage.delete_counter(_runs_key(task))
 
-    huey.deserialize_task, huey.serialize_task = deserialize_task, serialize_task
     huey.execute = execute
-
-
-def _put_back(huey: Huey, task: _Stranger) -> None:
-    if huey.ready_to_run(task):
-        unknown, kwargs = huey._frequent_failure, task.message.kwargs or {}
-        since = unknown.since(kwargs.get(SINCE))
-        if (wait := unknown.wait(task.name, since, task.error)) is None:
-            raise task.error
-        task.message = task.message._replace(kwargs={**kwargs, SINCE: since})
-        task.eta = normalize_time(delay=timedelta(seconds=wait), utc=huey.utc)
-    huey.add_schedule(task)

@@ -11,8 +11,6 @@ import multiprocessing
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime, timezone
-from importlib import import_module
 from typing import Any
 
 import rq.scheduler
@@ -28,7 +26,7 @@ from .._log import Shield, mark_as_echo
 from .._settings import settings
 from .._waits import Duration
 from . import KEEP_UNKNOWN, Forgotten, Run, Stack, UnknownJobs, supervise
-from ._waiting import SINCE
+from ._rq_unknown import put_back
 
 __all__ = ["install"]
 
@@ -193,7 +191,7 @@ def _finalize_failure(
         if not job.is_canceled:
             job.cancel()
         job.cleanup(job.failure_ttl or DEFAULT_FAILURE_TTL)  # a cancelled job would stay for ever
-    elif not _put_back(worker, job, queue, execution, run, exc_info[1]):
+    elif not _waits_for_a_deploy(run, exc_info[1], worker, job, queue, execution):
         _steer_retry(worker, job, run)
         if run.takes(exc_info[1]):
             worker.log.addFilter(_quieten_failure_line)
@@ -204,6 +202,16 @@ def _finalize_failure(
             raise
         finally:
             worker.log.removeFilter(_quieten_failure_line)
+
+
+def _waits_for_a_deploy(
+    run: _RqRun, error: BaseException, worker: Any, job: Any, *rest: Any
+) -> bool:
+    if _unknown is None or run.function is not None:
+        return False
+    if run.runs:  # a newer worker has run it before
+        job.meta[_RUNS] = run.runs
+    return put_back(_unknown, run.name, error, worker, job, *rest)
 
 
 def _quieten_failure_line(record: Any) -> bool:
@@ -238,42 +246,3 @@ def _steer_retry(worker: Any, job: Any, run: _RqRun) -> None:
 def _whole_second(wait: float) -> float:
     """RQ rounds a time down, which would cut the wait short."""
     return math.ceil(time.time() + wait) + 0.01
-
-
-def _put_back(
-    worker: Any, job: Any, queue: Any, execution: Any, run: _RqRun, error: BaseException
-) -> bool:
-    if not (_unknown and run.function is None and _is_unknown(job)):
-        return False
-    since = _unknown.since(job.meta.pop(SINCE, None))
-    ttl = job.ttl if job.ttl and job.ttl > 0 else None
-    if (wait := _unknown.wait(_name(job), since, error, expires_in=ttl)) is None:
-        job.save_meta()
-        return False
-    job.meta[SINCE] = since
-    if run.runs:
-        job.meta[_RUNS] = run.runs
-    with worker.connection.pipeline() as pipeline:
-        worker.cleanup_execution(job, pipeline, execution)
-        due = datetime.fromtimestamp(time.time() + wait, timezone.utc)
-        queue.schedule_job(job, due, pipeline=pipeline)
-        pipeline.execute()
-    worker._release_slot_safely(job)
-    return True
-
-
-def _is_unknown(job: Any) -> bool:
-    """RQ raises one error for a missing name and for a module that breaks as it is imported."""
-    if job.instance is not None:
-        return not hasattr(job.instance, job.func_name)
-    found, path = None, []
-    for part in job.func_name.split("."):
-        path.append(part)
-        if hasattr(found, part):
-            found = getattr(found, part)
-            continue
-        try:
-            found = import_module(".".join(path))
-        except Exception as error:
-            return isinstance(error, ModuleNotFoundError) and error.name == ".".join(path)
-    return False

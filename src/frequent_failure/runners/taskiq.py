@@ -90,7 +90,7 @@ class _Middleware(TaskiqMiddleware):
     async def shutdown(self) -> None:
         await self.delays.finish()
 
-    def pre_execute(self, message: TaskiqMessage) -> TaskiqMessage:
+    async def pre_execute(self, message: TaskiqMessage) -> TaskiqMessage:
         if self._seen != len(self.broker.middlewares):  # some may be added after `install`
             self._seen = len(self.broker.middlewares)
             for retrier in _retriers(self.broker):
@@ -108,7 +108,7 @@ class _Middleware(TaskiqMiddleware):
         if isinstance(run := live_run(), _TaskiqRun) and message.task_id == run.id:
             run.sent_again = True
 
-    def post_execute(self, message: TaskiqMessage, result: Any) -> None:
+    async def post_execute(self, message: TaskiqMessage, result: Any) -> None:
         if (run := live_run()) is not None:
             run.__exit__()
 
