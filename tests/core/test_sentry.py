@@ -1,6 +1,7 @@
 import dataclasses
 import json
 import logging
+import sys
 import threading
 import uuid
 from itertools import pairwise
@@ -156,7 +157,9 @@ class TestSafetyNet:
         members = [captured(transient(Flaky)(scripted(Flaky))) for _ in range(2)]
         in_a_thread(scripted(ExceptionGroup("tasks", members)))
         failures.exit()
-        assert (outcomes(events), chain(events[0]).count("Flaky")) == (["unhandled"], 2)
+        assert outcomes(events) == ["unhandled"]
+        if sys.version_info >= (3, 11):  # older SDKs do not look into the backport's groups
+            assert chain(events[0]).count("Flaky") == 2
         assert [d.outcome for d in failures.decisions] == ["hidden"] * 2 + ["unhandled"] * 2
 
     def test_but_not_if_a_known_runner_will_retry(self, events):

@@ -29,7 +29,9 @@ sentry_sdk.init(os.environ["DSN"], before_send=before_send, default_integrations
 def job():
     raise ConnectionError
 
-for _ in range(2500):
+for number in range(2500):
+    if number == 200:
+        sys.stdin.read()  # until the test lets it go on
     try:
         job()
     except ConnectionError:
@@ -64,7 +66,15 @@ def rows(report, url, *arguments):
 def flood(sink, url, monkeypatch):
     monkeypatch.setenv("DSN", sink.dsn)
     monkeypatch.setenv("FREQUENT_FAILURE_LEDGER", url)
-    return [subprocess.Popen([sys.executable, "-c", FLOOD]) for _ in range(4)]
+    return [
+        subprocess.Popen([sys.executable, "-c", FLOOD], stdin=subprocess.PIPE) for _ in range(4)
+    ]
+
+
+def finish(workers):
+    for worker in workers:
+        worker.stdin.close()
+    return [worker.wait() for worker in workers]
 
 
 def tally(job="job", at=None, message="down"):
@@ -77,7 +87,7 @@ def dying():
 
 
 def test_four_processes_give_up_on_ten_thousand_jobs(sink, url, report, monkeypatch):
-    assert [worker.wait() for worker in flood(sink, url, monkeypatch)] == [0] * 4
+    assert finish(flood(sink, url, monkeypatch)) == [0] * 4
     [row] = rows(report, url)
     assert (row["gave_up"], row["hidden"], row["reported"]) == (10_000, 0, 16)
     counts = sorted(event["contexts"]["frequent_failure"]["count"] for event in sink.events)
@@ -91,7 +101,7 @@ def test_a_ledger_killed_midway_harms_no_job_and_reports_still_arrive(
     wait_for(lambda: len(sink.events) >= 11)
     redis_server.stop()
     before = len(sink.events)
-    assert [worker.wait() for worker in workers] == [0] * 4
+    assert finish(workers) == [0] * 4
     assert before < len(sink.events) <= 5 * 16
 
 

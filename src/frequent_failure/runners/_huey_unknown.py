@@ -1,5 +1,6 @@
 """Puts back the tasks that a Huey worker does not know."""
 
+import random
 from datetime import timedelta
 from typing import Any
 
@@ -44,6 +45,11 @@ def admit_strangers(huey: Huey) -> None:
 def put_back(huey: Huey, task: Stranger) -> None:
     if huey.ready_to_run(task):
         unknown, kwargs = huey._frequent_failure, task.message.kwargs or {}
+        # The scheduler and idle workers both keep a one-second beat, so one worker can be first
+        # in line every time. Half the time, offer the job to the others while this one is busy.
+        if SINCE in kwargs and random.random() < 0.5:
+            huey.storage.enqueue(huey.serialize_task(task), task.priority)
+            return
         since = unknown.since(kwargs.get(SINCE))
         if (wait := unknown.wait(task.name, since, task.error)) is None:
             raise task.error
