@@ -8,6 +8,7 @@ import tempfile
 
 import pytest
 from loopback import free_port, is_listening, wait_for
+from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
 
 def missing(what):
@@ -16,13 +17,24 @@ def missing(what):
     pytest.skip(f"{what} is missing: `make test` installs it where it can")
 
 
+class DidNotStart(AssertionError):
+    pass
+
+
+# Another process may take a free port before the server does.
+on_any_free_port = retry(
+    retry=retry_if_exception_type(DidNotStart), stop=stop_after_attempt(4), reraise=True
+)
+
+
 class _Process:
     def _start(self, command, **options):
         self.process = subprocess.Popen(
             command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options
         )
         wait_for(lambda: self.process.poll() is not None or is_listening(self.port), command)
-        assert self.process.poll() is None, f"{command} did not start"
+        if self.process.poll() is not None:
+            raise DidNotStart(command)
 
     def __enter__(self):
         return self
@@ -33,6 +45,7 @@ class _Process:
 
 
 class RedisServer(_Process):
+    @on_any_free_port
     def __init__(self, *options, folder=None):
         program = shutil.which("redis-server") or missing("redis-server")
         self.port, self.folder = free_port(), folder or tempfile.mkdtemp()
@@ -53,6 +66,7 @@ class RedisServer(_Process):
 class PostgresServer(_Process):
     """Its superuser is `postgres`, with the password `secret`."""
 
+    @on_any_free_port
     def __init__(self, *options):
         debian = glob.glob("/usr/lib/postgresql/*/bin/initdb")
         initdb = max(debian, default=None) or shutil.which("initdb") or missing("PostgreSQL")

@@ -324,6 +324,12 @@ class TestRq:
         self.work(queue)
         assert job.get_status() == ("scheduled" if waits else "failed")
 
+    def test_an_unknown_job_that_is_given_up_is_not_retried(self, failures, queue):
+        rq_adapter.install(keep_unknown=0)
+        job = queue.enqueue("absent.job", retry=rq.Retry(3))
+        self.work(queue)
+        assert (job.get_status(), outcomes(failures.events)) == ("failed", ["gave_up"])
+
     def test_forks_thin_a_flood_together_in_the_queues_redis(self, redis_server, sink):
         result = run_python(f"""
             import redis, rq, sentry_sdk

@@ -23,7 +23,8 @@ def put_back(
     since = unknown.since(job.meta.pop(SINCE, None))
     ttl = job.ttl if job.ttl and job.ttl > 0 else None
     if (wait := unknown.wait(name, since, error, expires_in=ttl)) is None:
-        job.save_meta()
+        job.retries_left = 0  # or each of its retries would wait as long, and be reported, again
+        job.save()
         return False
     job.meta[SINCE] = since
     with worker.connection.pipeline() as pipeline:
