@@ -1,8 +1,8 @@
-"""Bounded walks over causes and exception groups, and a walk over the stack."""
+"""Bounded walks over causes and exception groups, and walks over frames."""
 
 import sys
 from collections.abc import Callable, Iterator
-from types import FrameType
+from types import FrameType, TracebackType
 
 MAX_LINKS = 100
 
@@ -27,6 +27,15 @@ def callers() -> list[FrameType]:
         frames.append(frame)
         frame = frame.f_back
     return frames
+
+
+def traceback_entries(error: BaseException) -> list[TracebackType]:
+    """Outermost first. `traceback.walk_tb` gives the frames, but not the entries that hold them."""
+    entries, entry = [], error.__traceback__
+    while entry is not None:
+        entries.append(entry)
+        entry = entry.tb_next
+    return entries
 
 
 def is_group(error: BaseException) -> bool:

@@ -3,6 +3,7 @@
 from types import TracebackType
 from typing import Any
 
+from ._chains import traceback_entries
 from ._failure import Failure, failure_of
 from ._plugins import package_of
 from ._text import message_of, traceback_of
@@ -28,7 +29,7 @@ class FrequentFailureError(Exception):
             return
         super().__init__(f"FrequentFailureError({type(cause).__name__}) - {message_of(cause)}")
         self.__cause__ = cause
-        self.__traceback__ = _abridged(cause.__traceback__)
+        self.__traceback__ = _abridged(cause)
         # Sentry builds frames for a whole chain before any hook can drop the event, but follows
         # `__cause__` only when this is true. Python prints the cause either way.
         self.__suppress_context__ = False
@@ -43,15 +44,13 @@ class FrequentFailureError(Exception):
         return _restore, (type(self), str(self), text, facts), {"retry_in": self.retry_in}
 
 
-def _abridged(traceback: TracebackType | None) -> TracebackType | None:
+def _abridged(cause: BaseException) -> TracebackType | None:
     """Sentry builds every frame of an event that is about to be dropped, so a long traceback
     keeps only the job's line and the last line in each package. The cause has all of them."""
-    entries = []
-    while traceback is not None:
-        entries.append(traceback)
-        traceback = traceback.tb_next
+    entries = traceback_entries(cause)
     if len(entries) <= _SHORT:
-        return entries[0] if entries else None
+        return cause.__traceback__
+    traceback: TracebackType | None = None
     package: str | None = None
     for place, entry in reversed(list(enumerate(entries))):
         later, package = package, package_of(entry.tb_frame.f_globals.get("__name__"))

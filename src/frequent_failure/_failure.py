@@ -6,7 +6,7 @@ from itertools import count
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
-from ._chains import leaves
+from ._chains import leaves, traceback_entries
 from ._matching import Listed
 from ._policy import Rule
 from ._text import name_of
@@ -93,10 +93,9 @@ class Failure:
     def led_to(self, error: BaseException) -> bool:
         """Whether `error` came by way of this failure. Calls that await one future get one
         exception object, and must not take each other's marks for a helper's."""
-        entry = error.__traceback__
-        while entry is not None and entry is not self._origin:
-            entry = entry.tb_next
-        return error is not self.error or entry is self._origin
+        if error is not self.error or self._origin is None:
+            return True
+        return self._origin in traceback_entries(error)
 
 
 def failure_of(error: BaseException, since: int | None = None) -> Failure | None:

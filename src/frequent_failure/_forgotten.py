@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from . import _outcomes, _plugins, _sdk
-from ._chains import callers
+from ._chains import callers, traceback_entries
 from ._error import wrap
 from ._failure import Failure
 from ._log import Shield, log
@@ -27,11 +27,8 @@ class Stack:
     def __init__(self, error: BaseException) -> None:
         self._callers = callers()
         self.modules = {frame.f_globals.get("__name__", "") for frame in self._callers}
-        self._frames = self._callers[:]
-        traceback = error.__traceback__
-        while traceback is not None:
-            self._frames.insert(0, traceback.tb_frame)
-            traceback = traceback.tb_next
+        below = [entry.tb_frame for entry in reversed(traceback_entries(error))]
+        self._frames = below + self._callers
 
     def task(self, kind: type) -> Any:
         """The object of `kind` that a worker holds, or else that declares a running function."""
@@ -43,7 +40,7 @@ class Stack:
 
     def packages(self) -> set[str]:
         kinds = {kind.__module__ for kind in set(map(type, self._declared()))}
-        return {str(module).partition(".")[0] for module in self.modules | kinds}
+        return set(map(_plugins.package_of, self.modules | kinds))
 
     def _declared(self) -> list[object]:
         # A task decorator leaves the task under the name of the function that it runs.

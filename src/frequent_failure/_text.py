@@ -46,6 +46,11 @@ def message_of(error: BaseException) -> str:
         return "<unprintable>"
 
 
+def discard_reason(error: BaseException) -> str:
+    """For a runner's own record of a discarded job."""
+    return f"discarded on {type(error).__name__}: {message_of(error)}"
+
+
 def name_of(kind: type) -> str:
     module = kind.__module__
     return kind.__qualname__ if module == "builtins" else f"{module}.{kind.__qualname__}"

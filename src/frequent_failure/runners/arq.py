@@ -82,9 +82,8 @@ class _ArqRun(Run):
     @property
     def function(self) -> object:
         coroutine: Any = super().function
-        if (
-            getattr(coroutine, "__name__", "") == "_sentry_cron_coroutine"
-        ):  # it does not say what it wraps
+        # Sentry's cron monitor does not say what it wraps.
+        if getattr(coroutine, "__name__", "") == "_sentry_cron_coroutine":
             return inspect.getclosurevars(coroutine).nonlocals["coroutine"]
         return coroutine
 
@@ -106,7 +105,7 @@ class _ArqRun(Run):
                 pipeline.expire(_key("extra", self._ctx), int(wait) + _DAY)
             # What arq will not know any more, if the job expires while it waits.
             waiting = f"{self._attempt} {self.name}"
-            pipeline.set(f"{_KEY}:waiting:{self.id}", waiting, ex=int(life or 0) + _DAY)
+            pipeline.set(_waiting_key(self.id), waiting, ex=int(life or 0) + _DAY)
             if moves:
                 pipeline.zrem(worker.queue_name, self.id)
                 pipeline.zadd(queue, {self.id: int((time.time() + wait) * 1000)})
@@ -123,7 +122,7 @@ class _ArqRun(Run):
 async def _finish_failed_job(worker: Any, job_id: str, result: bytes | None) -> None:
     """arq calls this for a job that it ends without running."""
     with Shield("looking for an expired retry"):
-        waiting = await worker.pool.get(f"{_KEY}:waiting:{job_id}")
+        waiting = await worker.pool.get(_waiting_key(job_id))
         if waiting and not await worker.pool.exists(job_key_prefix + job_id):
             attempts, _, name = waiting.decode().partition(" ")
             report_expired(name, int(attempts))
@@ -147,6 +146,11 @@ async def _put_back(name: str, ctx: Any, /, *args: Any, **kwargs: Any) -> None:
 def _key(what: str, ctx: Any) -> str:
     # With the time, because a job's id may be chosen, and used again.
     return f"{_KEY}:{what}:{ctx['job_id']}:{ctx['enqueue_time'].timestamp()}"
+
+
+def _waiting_key(job_id: str | None) -> str:
+    # Without the time, which is gone once the job has expired.
+    return f"{_KEY}:waiting:{job_id}"
 
 
 async def _life_left(ctx: Any) -> float | None:

@@ -14,7 +14,7 @@ from celery.utils.time import get_exponential_backoff_interval
 from .._error import FrequentFailureError, unwrap
 from .._guard import rules_of
 from .._log import Shield, mark_as_echo
-from .._text import message_of, traceback_of
+from .._text import discard_reason, traceback_of
 from .._waits import Duration
 from . import (
     KEEP_UNKNOWN,
@@ -157,7 +157,7 @@ class _CeleryRun(Run):
         self._answer_for_chord()
 
     async def discard(self, error: BaseException) -> Any:
-        reason = f"discarded on {type(error).__name__}: {message_of(error)}"
+        reason = discard_reason(error)
         task, request = self._task, self._request
         if not request.is_eager:
             with Shield("recording a discarded task"):  # `Ignore` alone would leave it PENDING

@@ -18,7 +18,7 @@ from huey.utils import normalize_time
 from .._error import FrequentFailureError
 from .._guard import queues_of
 from .._log import Shield
-from .._text import message_of
+from .._text import discard_reason
 from .._waits import Duration
 from . import KEEP_UNKNOWN, Forgotten, Run, Stack, UnknownJobs, report_expired, supervise
 from ._huey_unknown import Stranger, admit_strangers, put_back
@@ -136,8 +136,7 @@ class _HueyRun(Run):
 
     async def discard(self, error: BaseException) -> Any:
         self._task.on_error = None
-        reason = f"discarded on {type(error).__name__}: {message_of(error)}"
-        return CancelExecution(reason, retry=False)
+        return CancelExecution(discard_reason(error), retry=False)
 
 
 def _watch_executions(huey: Huey) -> None:
