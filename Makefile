@@ -13,7 +13,7 @@ demo: .venv/demo
 # Most tests wait on workers, so there are more processes than cores.
 test: .venv/dev servers
 	$(BIN)/pytest -q -n 6
-	PYTHONPATH=.tools/sentry2 $(BIN)/pytest -q -n 2 tests/core tests/runners/test_in_place.py
+	PYTHONPATH=.tools/sentry2 $(BIN)/pytest -q -n 2 tests/core tests/runners/in_place
 
 lint: .venv/dev
 	$(BIN)/ruff check .

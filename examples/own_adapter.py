@@ -42,18 +42,18 @@ class MessageRun(Run):
         super().__init__(function, message.name, None, message.args, {})
         self.message = message
 
-    async def count(self):
+    def count(self):
         return self.message.runs
 
-    async def retry(self, error, wait, queue):
+    def retry(self, error, wait, queue):
         self.message.retries_left = max(self.message.retries_left, 1)
         self.message.due = time.time() + wait
         return error
 
-    async def leave(self, error, ask):
+    def leave(self, error, ask):
         return error if self.message.retries_left else None
 
-    async def stop(self, error):
+    def stop(self, error):
         self.message.retries_left = 0
 
 

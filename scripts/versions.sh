@@ -13,5 +13,5 @@ run() { # a Python version, and which dependency versions to take
     "$venv/bin/pytest" -q -n 2 tests/core
 }
 
-for python in 3.10 3.11 3.12 3.13; do run $python highest; done
+for python in 3.10 3.11 3.12 3.13 3.14; do run $python highest; done
 run 3.10 lowest-direct

@@ -1,16 +1,26 @@
 import asyncio
+import functools
 import inspect
+import logging
 import os
 import subprocess
 import sys
 import textwrap
+import threading
 
+import pytest
 import sentry_sdk
+
+from frequent_failure import FrequentFailureError, transient
 
 if sys.version_info < (3, 11):
     from exceptiongroup import ExceptionGroup
 else:
     ExceptionGroup = ExceptionGroup
+
+
+HOUR = 3600
+both_kinds = pytest.mark.parametrize("is_async", [False, True], ids=["function", "coroutine"])
 
 
 class Flaky(Exception):
@@ -53,6 +63,49 @@ def captured(job, *args, **kwargs):
     except Exception as error:
         sentry_sdk.capture_exception(error)
         return error
+
+
+def logged(job, *args):
+    try:
+        job(*args)
+    except Exception:
+        logging.getLogger("app").exception("the job failed")
+
+
+def in_a_thread(job):
+    thread = threading.Thread(target=job)
+    thread.start()
+    thread.join()
+
+
+def in_between(function):
+    @functools.wraps(function)
+    def wrapper(*args, **kwargs):
+        return function(*args, **kwargs)
+
+    return wrapper
+
+
+def wrapper_of(error):
+    @transient(type(error), report_after=None)
+    def job():
+        raise error  # the line that failed
+
+    with pytest.raises(type(error)) as caught:
+        job()
+    return caught.value
+
+
+def is_wrapper(error):
+    return isinstance(error, FrequentFailureError)
+
+
+def decided(failures):
+    return [(decision.outcome, decision.attempt) for decision in failures.decisions]
+
+
+def calls(event):
+    return event["contexts"]["frequent_failure"]["calls"]
 
 
 def tag(event, name):

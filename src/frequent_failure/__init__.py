@@ -1,12 +1,13 @@
 """Quiet while a job will run again. One report when it will not. Real bugs are never touched."""
 
-from ._attempt import attempt
-from ._decorators import discard_on, retry_on, transient
-from ._error import FrequentFailureError
-from ._hook import before_send
-from ._matching import http_status, network
-from ._records import Decision, Job
-from ._settings import configure
+from . import clients, runners  # noqa: F401  (each registers what is built in)
+from ._base.records import Decision, Job
+from ._classify.matchers import http_status, network
+from ._error.wrapper import FrequentFailureError
+from ._execute.attempt import attempt
+from ._execute.decorators import discard_on, retry_on, transient
+from ._report.filter import before_send
+from ._report.settings import configure
 
 __all__ = [
     "Decision",

@@ -1,14 +1,14 @@
 """`before_send`'s decision as a Sentry integration."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import sentry_sdk
 from sentry_sdk.integrations import Integration
 
-from ._hook import judge, unless_our_log_line
+from ._report.filter import before_send
 
 if TYPE_CHECKING:
-    from sentry_sdk.types import Event
+    from sentry_sdk.types import Event, Hint
 
 __all__ = ["FrequentFailureIntegration"]
 
@@ -24,12 +24,10 @@ class FrequentFailureIntegration(Integration):
     @staticmethod
     def setup_once() -> None:
         # This runs once a process, so the processor asks each client whether it is wanted.
-        scope = sentry_sdk.get_global_scope()
-        scope.add_error_processor(_process)
-        scope.add_event_processor(unless_our_log_line)
+        sentry_sdk.get_global_scope().add_event_processor(_process)
 
 
-def _process(event: "Event", exc_info: Any) -> "Event | None":
+def _process(event: "Event", hint: "Hint") -> "Event | None":
     if sentry_sdk.get_client().get_integration(FrequentFailureIntegration) is None:
         return event
-    return judge(event, exc_info[1])
+    return before_send(event, hint)

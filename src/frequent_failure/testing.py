@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from . import _safety_net
-from ._hook import before_send
-from ._records import Decision
-from ._settings import settings
+from ._base.records import Decision
+from ._report import safety_net
+from ._report.filter import before_send
+from ._report.settings import settings
 
 if TYPE_CHECKING:
     from sentry_sdk.envelope import Envelope
@@ -32,7 +32,7 @@ class Failures:
 
     def exit(self) -> None:
         """Report what would be reported if the process ended now."""
-        _safety_net.report_unresolved()
+        safety_net.report_all()
 
 
 @pytest.fixture
@@ -58,12 +58,12 @@ def failures() -> Iterator[Failures]:
     their_client, their_settings = scope.client, dict(vars(settings))
     scope.set_client(client)
     settings.for_a_test(seen.decisions.append)
-    _safety_net.reset()
+    safety_net.reset()
     try:
         with sentry_sdk.isolation_scope():
             yield seen
     finally:
-        _safety_net.reset()
+        safety_net.reset()
         vars(settings).update(their_settings)
         scope.set_client(their_client)
         client.close()

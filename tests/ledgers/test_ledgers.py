@@ -15,9 +15,9 @@ from loopback import wait_for
 
 from frequent_failure import configure, discard_on, retry_on, transient
 from frequent_failure._cli import main
-from frequent_failure._ledgers import KEEP, open_ledger
-from frequent_failure._records import Tally
-from frequent_failure._settings import settings
+from frequent_failure._report.settings import settings
+from frequent_failure._storage import open_ledger
+from frequent_failure._storage.ledger import KEEP, Tally
 
 FLOOD = """
 import logging, os, sys, sentry_sdk

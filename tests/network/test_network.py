@@ -29,7 +29,15 @@ def test_a_real_fault_is_judged_rightly(case, failures):
     assert isinstance(outcome, FrequentFailureError) is case.transient, repr(error)
     assert network.matches(raised_from(error)) is case.transient
     if case.transient:
-        assert type(error).__name__ in str(pickle.loads(pickle.dumps(outcome)))
+        assert isinstance(outcome, type(error))
+        for name in [*vars(error), "args", "errno"]:
+            assert getattr(outcome, name, None) is getattr(error, name, None)
+        copy = pickle.loads(pickle.dumps(outcome))
+        assert isinstance(copy, FrequentFailureError)
+        # botocore makes a class for each of a service's errors, which no other process can name.
+        assert isinstance(copy, type(error)) or type(error).__module__ == "botocore.errorfactory"
+        plain = {k: v for k, v in vars(error).items() if isinstance(v, (int, str))}
+        assert {name: getattr(copy, name) for name in plain} == plain
 
     if case.fault.startswith("HTTP "):
         assert http_status(int(case.fault[5:])).matches(error)

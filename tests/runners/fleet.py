@@ -118,7 +118,7 @@ class Fleet(ExitStack):
     def log(self):
         return "\n".join(path.read_text() for path in self.logs)
 
-    def until(self, condition, timeout=90):
+    def until(self, condition, timeout=float(os.environ.get("WAIT", 90))):
         return wait_for(condition, lambda: self.log()[-6000:], timeout)
 
     def settle(self, quiet=1.5):

@@ -67,8 +67,7 @@ def ran(request):
         fleet.worker()
         for key, row in rows.items():
             fleet.send(row.job, key, row.script)
-        if fleet.runner != "rq":  # which retries on a returned value, not an exception
-            fleet.send("steers", "control-flow", "503,200")
+        fleet.send("steers", "control-flow", "503,200")
         if fleet.runner in HAS_CHAINS:
             for key, job, script in ("stops", "discards", "404"), ("goes-on", "flaky", "503,200"):
                 fleet.ask("send_chain", [job, key, script], ["plain", f"after-{key}", "200"])
@@ -162,7 +161,7 @@ def test_a_discarded_job_is_final_and_stops_its_chain(ran):
 
 
 def test_control_flow_passes_through_and_the_users_own_hooks_still_run(ran):
-    expected = {"rq": 0, "taskiq": 1}.get(ran.runner, 2)  # Taskiq's only withholds the result
+    expected = 1 if ran.runner == "taskiq" else 2  # Taskiq's only withholds the result
     assert ran.runs("control-flow") == expected
     assert ran.runs("theirs-heals") == 3
 
@@ -192,12 +191,13 @@ def test_forgetting_install_costs_no_retry_and_no_report(fleet):
     expected = {"flaky": 1 if asks else 4}
     if fleet.runner in HAS_FILTERS:
         expected |= {"filtered": 4, "filtered_wrapper": 4}
-    fleet.worker("forgotten")
+    worker = fleet.worker("forgotten")
     for job in expected:
         fleet.send(job, job, "503")
     fleet.until(lambda: all(fleet.runs(job) >= expected[job] for job in expected))
-    fleet.until(lambda: all(fleet.events(job) for job in expected))
     fleet.settle()
+    fleet.stop(worker)  # what the SDK does not report is held, like any caller's failure
+    fleet.until(lambda: all(fleet.events(job) for job in expected))
     assert {job: fleet.runs(job) for job in expected} == expected
     warnings = fleet.log().count(f"from frequent_failure.runners.{fleet.runner} import install")
     assert warnings == (4 if fleet.runner == "rq" else 1)  # once in each process

@@ -1,20 +1,66 @@
-"""One module for each job runner, and the parts that they are built from.
+"""An adapter for each job runner, and the parts that any adapter is built from.
 
-An adapter has `install`, a `Run` subclass, `CONTROL_FLOW` and `forgotten`. See `docs/adapters.md`.
+The adapters here use nothing else. See `docs/adapters.md`.
 """
 
-from .._forgotten import Forgotten, Stack
-from .._run import Run, supervise
+from .._base.log import log_and_suppress, mark_as_echo
+from .._base.text import discard_reason, traceback_of
+from .._classify.root_cause import retry_after
+from .._classify.runners import mark_installed, register_control_flow, register_runner
+from .._execute.function import is_decorated, queues_of
+from .._execute.run import Run
+from .._execute.supervision import Supervision, supervise
+from .._report.settings import offer_redis
+from .._rules.waits import MAX_WAIT, Duration
 from ._filters import for_filter
-from ._waiting import KEEP_UNKNOWN, UnknownJobs, report_expired
+from ._unknown import KEEP_UNKNOWN, SINCE, UnknownJobs, report_expired
 
 __all__ = [
     "KEEP_UNKNOWN",
-    "Forgotten",
+    "MAX_WAIT",
+    "SINCE",
+    "Duration",
     "Run",
-    "Stack",
+    "Supervision",
     "UnknownJobs",
+    "discard_reason",
     "for_filter",
+    "is_decorated",
+    "log_and_suppress",
+    "mark_as_echo",
+    "mark_installed",
+    "offer_redis",
+    "queues_of",
+    "register_control_flow",
+    "register_runner",
     "report_expired",
+    "retry_after",
     "supervise",
+    "traceback_of",
 ]
+
+# Here and by name, since these must hold in a process that never imports the adapter.
+register_control_flow(
+    *("arq.worker.Retry", "arq.worker.RetryJob"),
+    *("celery.exceptions.Retry", "celery.exceptions.Ignore", "celery.exceptions.Reject"),
+    *("dramatiq.errors.Retry", "dramatiq.middleware.SkipMessage"),
+    *("huey.exceptions.RetryTask", "huey.exceptions.CancelExecution"),
+    *("taskiq.exceptions.NoResultError", "taskiq.exceptions.TaskRejectedError"),
+)
+register_control_flow(
+    "celery.exceptions.SoftTimeLimitExceeded",
+    "dramatiq.errors.RateLimitExceeded",
+    *("huey.exceptions.TaskTimeout", "huey.exceptions.RateLimitExceeded"),
+    "huey.exceptions.TaskLockedException",
+    "rq.timeouts.BaseTimeoutException",
+)
+for _package, _worker, _argument in (
+    ("arq", "arq.cli", "WorkerSettings"),
+    ("celery", "celery.apps.worker", "app"),
+    ("dramatiq", "dramatiq.cli", "broker"),
+    ("huey", "huey.consumer_options", "huey"),
+    ("rq", "rq.cli", ""),
+    ("taskiq", "taskiq.cli.worker.run", "broker"),
+):
+    _line = f"from {__name__}.{_package} import install; install({_argument})"
+    register_runner(_package, worker=_worker, set_up=_line)

@@ -3,12 +3,10 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from .._error import FrequentFailureError, unwrap
+from .._error.wrapper import unwrap
 
 
-def for_filter(
-    error: FrequentFailureError, accepts: Callable[[BaseException], object]
-) -> BaseException:
+def for_filter(error: BaseException, accepts: Callable[[BaseException], object]) -> BaseException:
     """What to show a filter: the original, unless it asks for `FrequentFailureError` by name.
 
     A filter that takes any error but the original would take the wrapper too, and must not get it.

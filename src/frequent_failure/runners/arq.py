@@ -8,17 +8,22 @@ import time
 from typing import Any
 
 from arq.constants import job_key_prefix, retry_key_prefix
-from arq.worker import Function, JobExecutionFailed, Retry, RetryJob, Worker
+from arq.worker import Function, JobExecutionFailed, Retry, Worker
 
-from .._error import FrequentFailureError, unwrap
-from .._log import Shield
-from .._network import retry_after
-from .._waits import MAX_WAIT, Duration
-from . import KEEP_UNKNOWN, Forgotten, Run, Stack, UnknownJobs, report_expired, supervise
+from . import (
+    KEEP_UNKNOWN,
+    MAX_WAIT,
+    Duration,
+    Run,
+    UnknownJobs,
+    log_and_suppress,
+    mark_installed,
+    report_expired,
+    retry_after,
+    supervise,
+)
 
 __all__ = ["install"]
-
-CONTROL_FLOW = (Retry, RetryJob)
 
 _KEY = "frequent_failure"
 _DAY = 86400
@@ -26,33 +31,25 @@ _DAY = 86400
 
 def install(settings: Any, *, keep_unknown: Duration | None = KEEP_UNKNOWN) -> None:
     """Let the decorators on the jobs of these worker settings, a class or a dict, steer retries."""
+    mark_installed("arq")
     unknown = UnknownJobs(keep_unknown)
     if isinstance(settings, dict):
         settings["ctx"] = {**(settings.get("ctx") or {}), _KEY: unknown}
     else:
         settings.ctx = {**(vars(settings).get("ctx") or {}), _KEY: unknown}
     # No hook is given the worker, and only it knows the functions and their budgets.
-    if not _is_patched():
-        usual = Worker.main
+    if not hasattr(Worker.main, _KEY):
+        original = Worker.main
 
-        @functools.wraps(usual)
+        @functools.wraps(original)
         async def main(worker: Any) -> None:
             if _KEY in worker.ctx and not isinstance(worker.functions, _Functions):
                 worker.functions = _Functions(worker)
                 worker.finish_failed_job = functools.partial(_finish_failed_job, worker)
-            await usual(worker)
+            await original(worker)
 
         vars(main)[_KEY] = True
         Worker.main = main  # type: ignore[method-assign, assignment]
-
-
-def forgotten(stack: Stack, error: BaseException) -> Forgotten | None:
-    in_a_worker = "arq.worker" in stack.modules
-    return Forgotten("install(WorkerSettings)") if in_a_worker and not _is_patched() else None
-
-
-def _is_patched() -> bool:
-    return hasattr(Worker.main, _KEY)
 
 
 class _Functions(dict[str, Any]):
@@ -92,7 +89,7 @@ class _ArqRun(Run):
             self._attempt += int(await self._worker.pool.get(_key("extra", self._ctx)) or 0)
         return int(self._attempt)
 
-    async def retry(self, error: FrequentFailureError, wait: float, queue: str | None) -> Any:
+    async def retry(self, error: BaseException, wait: float, queue: str | None) -> Any:
         worker = self._worker
         life = await _life_left(self._ctx)
         if not worker.retry_jobs or (life is not None and life <= wait):
@@ -112,16 +109,16 @@ class _ArqRun(Run):
             await pipeline.execute()
         return Retry(defer=None if moves else wait)  # a deferral would put it back in this queue
 
-    async def leave(self, error: FrequentFailureError, ask: bool) -> Any:
+    async def leave(self, error: BaseException, ask: bool) -> Any:
         if self._is_last or not ask:
             return None
-        wait = max(2.0 ** min(self._attempt - 1, 20), retry_after(unwrap(error)))
+        wait = max(2.0 ** min(self._attempt - 1, 20), retry_after(error))
         return await self.retry(error, min(wait, MAX_WAIT), None)
 
 
 async def _finish_failed_job(worker: Any, job_id: str, result: bytes | None) -> None:
     """arq calls this for a job that it ends without running."""
-    with Shield("looking for an expired retry"):
+    with log_and_suppress("looking for an expired retry"):
         waiting = await worker.pool.get(_waiting_key(job_id))
         if waiting and not await worker.pool.exists(job_key_prefix + job_id):
             attempts, _, name = waiting.decode().partition(" ")

@@ -6,54 +6,38 @@ from collections.abc import Awaitable
 from contextvars import ContextVar
 from typing import Any
 
-from dramatiq import Actor, Broker, GenericActor, Middleware, get_broker
+from dramatiq import Broker, GenericActor, Middleware
 from dramatiq.asyncio import get_event_loop_thread
-from dramatiq.errors import ActorNotFound, RateLimitExceeded, Retry
+from dramatiq.errors import ActorNotFound, Retry
 from dramatiq.middleware import Retries, SkipMessage
 
-from .._error import FrequentFailureError, unwrap
-from .._guard import queues_of, rules_of
-from .._log import Shield
-from .._waits import Duration
 from . import (
     KEEP_UNKNOWN,
-    Forgotten,
+    SINCE,
+    Duration,
     Run,
-    Stack,
     UnknownJobs,
     for_filter,
+    is_decorated,
+    log_and_suppress,
+    mark_installed,
+    queues_of,
     report_expired,
     supervise,
 )
-from ._waiting import SINCE
 
 __all__ = ["install"]
-
-CONTROL_FLOW = (Retry, RateLimitExceeded, SkipMessage)
 
 _arrived: ContextVar[Any] = ContextVar("frequent_failure.dramatiq", default=None)
 
 
 def install(broker: Broker, *, keep_unknown: Duration | None = KEEP_UNKNOWN) -> None:
     """Let the decorators on this broker's actors see and steer Dramatiq's retries."""
+    mark_installed("dramatiq")
     unknown = UnknownJobs(keep_unknown)
     if (ours := _find(broker, _Middleware)) is None:
         broker.add_middleware(ours := _Middleware())
     ours.unknown = unknown
-
-
-def forgotten(stack: Stack, error: BaseException) -> Forgotten | None:
-    if stack.modules.isdisjoint({"dramatiq.worker", "dramatiq.asyncio"}):
-        return None
-    actor = stack.task(Actor)
-    if _find(actor.broker if actor else stack.task(Broker) or get_broker(), _Middleware):
-        return None
-    if actor is None:  # its filters are out of sight
-        return Forgotten("install(broker)", wants_original=True)
-    retries = _find(actor.broker, Retries)
-    when = actor.options.get("retry_when", retries and retries.retry_when)
-    expected = isinstance(error, actor.options.get("throws") or ())
-    return Forgotten("install(broker)", expected or bool(when and when(0, error)))
 
 
 def _find(broker: Broker, kind: type) -> Any:
@@ -66,7 +50,7 @@ class _Middleware(Middleware):
     def after_declare_actor(self, broker: Broker, actor: Any) -> None:
         # The worker logs an error before any middleware hears of it, so we wrap the function.
         function = actor.fn.perform if isinstance(actor.fn, GenericActor) else actor.fn
-        actor.frequent_failure_rules = rules_of(function)
+        actor.frequent_failure_rules = is_decorated(function)
 
         def start(*args: Any, **kwargs: Any) -> Run | None:
             message = _arrived.get()
@@ -90,12 +74,12 @@ class _Middleware(Middleware):
             report_expired(message.actor_name, attempts)
 
     def after_consumer_thread_boot(self, broker: Broker, thread: Any) -> None:
-        usual = thread.handle_message
+        original = thread.handle_message
 
         def handle_message(message: Any) -> None:
             name = message.actor_name
             if name in broker.actors or "eta" in message.options or not self.unknown:
-                usual(message)
+                original(message)
                 return
             since = self.unknown.since(message.options.get(SINCE))
             error = ActorNotFound(name)  # type: ignore[no-untyped-call]
@@ -116,46 +100,45 @@ class _DramatiqRun(Run):
         super().__init__(function, actor.actor_name, message.message_id, args, kwargs)
         self._actor, self._message = actor, message
 
-    async def count(self) -> int:
+    def count(self) -> int:
         self._retries_before = int(self._message.options.get("retries", 0))
         return self._retries_before + 1
 
-    async def retry(self, error: FrequentFailureError, wait: float, queue: str | None) -> Any:
+    def retry(self, error: BaseException, wait: float, queue: str | None) -> Any:
         self._take_over()
-        self._record()
+        self._record(error)
         message = self._message
         again = message.copy(queue_name=queue or message.queue_name)
         self._actor.broker.enqueue(again, delay=_millis(wait) or None)
         return Retry(str(error))  # which the worker does not log, and Sentry builds no frames for
 
-    async def leave(self, error: FrequentFailureError, ask: bool) -> Any:
+    def leave(self, error: BaseException, ask: bool) -> Any:
         actor, message = self._actor, self._message
         if (retries := self._take_over()) is None:
             return None
-        shown = unwrap(error)
-        if when := actor.options.get("retry_when", retries.retry_when):
-            shown = for_filter(error, lambda each: when(self._retries_before, each))
-        if isinstance(
-            unwrap(error), message.options.get("throws") or actor.options.get("throws") or ()
-        ):
+        if isinstance(error, message.options.get("throws") or actor.options.get("throws") or ()):
             return None
+        when = actor.options.get("retry_when", retries.retry_when)
+        shown = for_filter(error, lambda each: when and when(self._retries_before, each))
         # Dramatiq's own middleware decides and publishes, only earlier than it would have.
         retries.decide_now(actor.broker, message, exception=shown)
         return None if message.failed else Retry(str(error))
 
-    async def stop(self, error: BaseException) -> None:
+    def stop(self, error: BaseException) -> None:
         actor, message = self._actor, self._message
         asked = hasattr(message, "frequent_failure_decided")
-        if self._take_over() is None or message.failed:
+        if self._take_over() is None:
+            return
+        self._record(error)
+        if message.failed:
             return
         message.fail()
-        self._record()
         hook = message.options.get("on_retry_exhausted") or actor.options.get("on_retry_exhausted")
         if hook and not asked:
             facts = dict.fromkeys(("retries", "max_retries"), self._retries_before)
             actor.broker.get_actor(hook).send(message.asdict(), facts)
 
-    async def discard(self, error: BaseException) -> Any:
+    def discard(self, error: BaseException) -> Any:
         return SkipMessage()
 
     def block_on(self, awaitable: Awaitable[Any]) -> None:
@@ -164,23 +147,25 @@ class _DramatiqRun(Run):
         else:  # where async actors run, and their clients live
             thread.run_coroutine(awaitable)
 
-    def _record(self) -> None:
+    def _record(self, error: BaseException) -> None:
         self._message.options["retries"] = self._retries_before + 1
-        with Shield("recording a traceback"):
-            self._message.options["traceback"] = traceback.format_exc(limit=30)
+        with log_and_suppress("recording a traceback"):
+            self._message.options["traceback"] = "".join(
+                traceback.format_exception(error, limit=30)
+            )
 
     def _take_over(self) -> Any:
         """Keep the `Retries` middleware from deciding on this message a second time."""
         self._message.frequent_failure_decided = True
         retries = _find(self._actor.broker, Retries)
         if retries is not None and not hasattr(retries, "decide_now"):
-            usual = type(retries).after_process_message.__get__(retries)
+            original = type(retries).after_process_message.__get__(retries)
 
             def after_process_message(broker: Broker, message: Any, **outcome: Any) -> None:
                 if not hasattr(message, "frequent_failure_decided"):
-                    usual(broker, message, **outcome)
+                    original(broker, message, **outcome)
 
-            retries.after_process_message, retries.decide_now = after_process_message, usual
+            retries.after_process_message, retries.decide_now = after_process_message, original
         return retries
 
 

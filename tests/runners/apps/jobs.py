@@ -20,7 +20,7 @@ from frequent_failure import (
     retry_on,
     transient,
 )
-from frequent_failure.runners import _waiting
+from frequent_failure.runners import _unknown
 from frequent_failure.sentry import FrequentFailureIntegration
 
 REDIS, UPSTREAM = os.environ["REDIS"], os.environ["UPSTREAM"]
@@ -29,9 +29,9 @@ KEEP = {"keep_unknown": json.loads(os.environ["KEEP"])} if "KEEP" in os.environ 
 ENDLESS = 10_000
 
 if "hurry" in FLAGS:
-    _waiting.FIRST_WAIT, _waiting.LONGEST_WAIT = 1, 1.5
+    _unknown.FIRST_WAIT, _unknown.LONGEST_WAIT = 1, 1.5
 if "impatient" in FLAGS:
-    _waiting.REPORT_AFTER = 2
+    _unknown.REPORT_AFTER = 2
 
 
 def start_sentry(*integrations):
@@ -150,7 +150,7 @@ JOBS = {
     "patient": Spec([retry_on(wait=0)]),
     "routed": Spec([retry_on(wait=0.5, queue="critical")]),
     "discards": Spec([discard_on(http_status(404), on_discard=tell)], only=Exception),
-    "steers": Spec([transient(Exception), discard_on(Exception)], body=steer),
+    "steers": Spec([discard_on(Exception)], body=steer),
     "helped": Spec([], body=lambda key, script: helper(key, script)),
     "helper_gives_up": Spec([retry_on(attempts=3, wait=0)], body=use_helpers),
     "sabotaged": Spec([retry_on(wait=1)], body=sabotage),

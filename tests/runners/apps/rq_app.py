@@ -4,11 +4,13 @@ import jobs
 from redis import Redis
 from rq import Queue, Retry
 from rq.job import Job
+from rq.timeouts import JobTimeoutException
 from sentry_sdk.integrations.rq import RqIntegration
 
 from frequent_failure.runners.rq import install
 
 REDIS_URL = jobs.REDIS
+jobs.CONTROL.append(JobTimeoutException)  # it passes through to RQ, which retries it
 
 
 class Theirs(Job):

@@ -1,0 +1,1 @@
+"""Small tools and plain records, which depend on nothing else here."""

@@ -1,0 +1,87 @@
+"""The rules that read clients' exceptions, and the words that they answer in."""
+
+import re
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from .._base.text import package_of
+
+_TRANSIENT_STATUSES = frozenset({408, 425, 429, 500, 502, 503, 504, *range(520, 525), 529})
+
+
+class Classification(NamedTuple):
+    """What one exception says about a fault. If it names an `inner` one, that has the say."""
+
+    transient: bool
+    inner: BaseException | None = None
+    status: int | None = None
+    retry_after: str | None = None
+
+
+TRANSIENT = Classification(True)
+PERMANENT = Classification(False)
+
+ClientRule = Callable[[Any], Classification | None]
+_rules: dict[type | str, ClientRule | str] = {}
+
+
+def register(errors: type[BaseException] | str, rule: ClientRule | str) -> None:
+    """Teach `network` an exception class, or every exception of the package with that name.
+
+        register(VendorError, lambda error: response(error.code, error.headers))
+
+    A `rule` that is a dotted name is imported when such an exception is first met. One that
+    returns `None` passes the question to the rule for the exception's next base class.
+    """
+    if not isinstance(errors, (type, str)) or not (callable(rule) or isinstance(rule, str)):
+        raise TypeError("register takes an exception class or a package's name, and a function")
+    _rules[errors] = rule
+    _rules_for.cache_clear()
+
+
+def rules_for(error: BaseException) -> tuple[ClientRule, ...]:
+    """Nearest first. Its class exists, so these import no package that is not loaded already."""
+    kind: type = error.__class__
+    return _rules_for(kind)
+
+
+@lru_cache(maxsize=1024)
+def _rules_for(kind: type) -> tuple[ClientRule, ...]:
+    from pkgutil import resolve_name
+
+    keys = dict.fromkeys(key for base in kind.__mro__ for key in (base, package_of(base)))
+    found = (_rules[key] for key in keys if key in _rules)
+    return tuple(resolve_name(rule) if isinstance(rule, str) else rule for rule in found)
+
+
+def is_from_a_client(error: BaseException) -> bool:
+    """Whether any rule knows this error, besides the one for Python's own."""
+    return rules_for(error) != rules_for(Exception())
+
+
+def holder(error: BaseException, *held: object, default: bool) -> Classification:
+    """An error that is as transient as the one it holds, or as `default` if it holds none."""
+    for inner in (*held, *error.args, error.__cause__):
+        if isinstance(inner, BaseException):
+            return Classification(default, inner)
+    return Classification(default)
+
+
+def response(status: int, headers: Any = None) -> Classification:
+    """An upstream's HTTP answer."""
+    retry_after = None if headers is None else headers.get("retry-after")
+    return Classification(status in _TRANSIENT_STATUSES, None, status, retry_after)
+
+
+def proxy_reply(text: str) -> Classification:
+    """A refused tunnel, its status only in the text. `http_status` is not told: the upstream
+    never answered, so a proxy's 404 must not discard a job."""
+    status = re.search(r"\b\d{3}\b", text)
+    return Classification(status is not None and int(status[0]) in _TRANSIENT_STATUSES)
+
+
+def mentions(text: object, *phrases: str) -> bool:
+    """For the clients that offer nothing but a message."""
+    start = str(text)[:4000].lower()
+    return any(phrase in start for phrase in phrases)

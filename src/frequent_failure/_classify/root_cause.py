@@ -1,0 +1,53 @@
+"""Follows an error to its root cause, asking each client what its own link means."""
+
+import math
+import time
+
+from .._base.chains import MAX_LINKS, is_group, leaves
+from .clients import PERMANENT, Classification, rules_for
+
+
+def root(error: BaseException, groups: int = 2) -> Classification:
+    """What the root cause says. What nobody recognises is permanent."""
+    for _ in range(MAX_LINKS):
+        if refuses_retries(error):
+            break
+        if is_group(error):  # one error for each address or task
+            members = (root(leaf, groups - 1) for leaf in leaves(error))
+            return Classification(groups > 0 and all(each.transient for each in members))
+        link = _classify(error)
+        if link.inner is None:
+            return link
+        error = link.inner
+    return PERMANENT
+
+
+def refuses_retries(error: BaseException) -> bool:
+    """As Temporal's errors can. The runner takes their word, so a hidden one would be lost."""
+    return getattr(error, "non_retryable", None) is True
+
+
+def _classify(error: BaseException) -> Classification:
+    for rule in rules_for(error):
+        if (answer := rule(error)) is not None:
+            return answer
+    # Never `__context__`: an error raised while handling a fault is not that fault.
+    return Classification(False, error.__cause__)
+
+
+def retry_after(error: BaseException) -> float:
+    """The seconds that the upstream asked for, or 0 if it asked for nothing sensible."""
+    headers = (root(leaf).retry_after for leaf in leaves(error))
+    return max((_seconds(header) for header in headers if header), default=0.0)
+
+
+def _seconds(header: str) -> float:
+    from email.utils import mktime_tz, parsedate_tz
+
+    try:
+        date = parsedate_tz(header)
+        seconds = float(header) if date is None else mktime_tz(date) - time.time()
+    except (ValueError, OverflowError):
+        return 0.0
+    is_word = not math.isfinite(seconds) and not header.strip().isdigit()  # "inf", "nan"
+    return 0.0 if is_word else max(seconds, 0.0)

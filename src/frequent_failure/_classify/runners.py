@@ -1,0 +1,63 @@
+"""What is known of job runners before, or without, their adapters."""
+
+import sys
+from functools import lru_cache
+from typing import NamedTuple
+
+from .._base.text import package_of
+
+_control_flow: tuple[type | str, ...] = ()
+
+
+def register_control_flow(*kinds: type[BaseException] | str) -> None:
+    """Name the exceptions with which a job steers its runner. They pass through every rule.
+
+    A dotted name is looked up only once its module is loaded.
+    """
+    global _control_flow
+    _control_flow += kinds
+
+
+def is_control_flow(kind: type) -> bool:
+    return _is_among(kind, _control_flow)
+
+
+@lru_cache(maxsize=1024)
+def _is_among(kind: type, kinds: tuple[type | str, ...]) -> bool:
+    return any(_loaded(each) in kind.__mro__ for each in kinds)
+
+
+def _loaded(kind: type | str) -> object:
+    if not isinstance(kind, str):
+        return kind
+    module, _, name = kind.rpartition(".")
+    return getattr(sys.modules.get(module), name, None)
+
+
+class Runner(NamedTuple):
+    package: str
+    worker: str
+    set_up: str
+
+
+_runners: dict[str, Runner] = {}
+_installed: set[str] = set()
+
+
+def register_runner(package: str, *, worker: str, set_up: str) -> None:
+    """Have mistakes with this runner named: a rule above its task decorator, or a process that
+    has loaded its `worker` module and never ran the line `set_up`."""
+    _runners[package] = Runner(package, worker, set_up)
+
+
+def mark_installed(package: str) -> None:
+    _installed.add(package)
+
+
+def runner_without_install() -> Runner | None:
+    lacking = (runner for package, runner in _runners.items() if package not in _installed)
+    return next((runner for runner in lacking if runner.worker in sys.modules), None)
+
+
+def runner_that_made(task: object) -> str | None:
+    return next(filter(_runners.__contains__, map(package_of, type(task).__mro__)), None)

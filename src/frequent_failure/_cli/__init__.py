@@ -1,0 +1,130 @@
+"""`frequent-failure report`."""
+
+import argparse
+import json
+import os
+import re
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime, timezone
+
+from .._base.text import message_of, one_line
+from .._report.settings import VARIABLE
+from .._storage import open_ledger
+from .._storage.ledger import KEEP, Ledger
+from .summary import Row, summarise
+
+_EMPTY = (
+    "No failures are recorded in this ledger{period}. If you expected some, give your workers the "
+    f"same URL, in {VARIABLE} or configure(ledger=...)."
+)
+_UNITS = {
+    name: size
+    for names, size in (
+        ("s sec second", 1),
+        ("m min minute", 60),
+        ("h hr hour", 3600),
+        ("d day", 86400),
+        ("w week", 7 * 86400),
+    )
+    for name in names.split()
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(argv)
+    url = options.ledger or os.environ.get(VARIABLE, "").strip()
+    if not url:
+        return _fail(
+            f"no ledger is named. Pass --ledger or set {VARIABLE}, to the sqlite:/// or redis:// "
+            "URL that your workers write to. The default ledger is in each worker's memory, or "
+            "with RQ in the queue's Redis."
+        )
+    try:
+        return _report(open_ledger(url), options)
+    except KeyboardInterrupt:
+        return 0
+    except BrokenPipeError:  # as under `head`
+        with suppress(BrokenPipeError):
+            sys.stdout.close()
+        return 0
+    except Exception as error:
+        return _fail(_unreadable(error))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="frequent-failure")
+    report = parser.add_subparsers(required=True, dest="command").add_parser(
+        "report", help="show what was hidden, given up, discarded and reported"
+    )
+    report.add_argument("--ledger", metavar="URL", help=f"default: ${VARIABLE}")
+    report.add_argument(
+        "--since", type=_since, metavar="WHEN", help="such as 30m, 12h, 2d or 2027-01-31T09:00"
+    )
+    form = report.add_mutually_exclusive_group()
+    form.add_argument("--watch", action="store_true", help="keep the view up to date")
+    form.add_argument("--json", action="store_true", help="print a list of objects")
+    return parser
+
+
+def _since(text: str) -> float:
+    span = re.fullmatch(r"(\d+(?:\.\d+)?) *([a-z]+?)s?(?: +ago)?", text.strip().lower())
+    if span and span[2] in _UNITS:
+        return time.time() - float(span[1]) * _UNITS[span[2]]
+    try:
+        return datetime.fromisoformat(text.strip().upper().replace("Z", "+00:00")).timestamp()
+    except (ValueError, OverflowError):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a span such as 30m, 12h or 2d, or a time such as 2027-01-31T09:00"
+        ) from None
+
+
+def _report(ledger: Ledger, options: argparse.Namespace) -> int:
+    def read() -> list[Row]:
+        now = time.time()
+        return summarise(ledger.read(max(options.since or 0, now - KEEP)), now)
+
+    def read_or_explain() -> list[Row] | str:
+        try:
+            return read() or empty
+        except Exception as error:  # it may be back by the next refresh
+            return _unreadable(error)
+
+    empty = _EMPTY.format(period=" for that period" if options.since else "")
+    rows = [] if options.watch else read()
+    if options.json:
+        print(json.dumps([_as_json(row) for row in rows], indent=2))
+    if not (rows or options.watch):
+        print(empty, file=sys.stderr if options.json else sys.stdout)
+    elif not options.json:
+        try:
+            from . import table
+        except ImportError:
+            return _fail("the table needs the extra frequent-failure[rich]. --json does not.")
+        table.watch(read_or_explain) if options.watch else table.show(rows)
+    return 0
+
+
+def _as_json(row: Row) -> dict[str, object]:
+    plain = ("job", "cause", "hidden", "gave_up", "discarded", "reported")
+    return {
+        **{name: getattr(row, name) for name in plain},
+        "first_seen": _timestamp(row.first_seen),
+        "last_seen": _timestamp(row.last_seen),
+        "message": row.message,
+    }
+
+
+def _timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, timezone.utc).isoformat(timespec="seconds")
+
+
+def _unreadable(error: Exception) -> str:
+    return f"cannot read the ledger: {one_line(message_of(error))}"
+
+
+def _fail(message: str) -> int:
+    print(f"frequent-failure: {message}", file=sys.stderr)
+    return 1

@@ -1,0 +1,1 @@
+"""Runs decorated functions, and carries out decisions in process or through an adapter."""

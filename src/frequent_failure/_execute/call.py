@@ -1,0 +1,142 @@
+"""One call of a decorated function, and what happens in process when it fails."""
+
+from contextlib import suppress
+from contextvars import Token
+from functools import cache
+from typing import Any
+
+from .._base.log import log, log_and_suppress
+from .._classify.runners import Runner, runner_without_install
+from .._error.failure import Failure, State, clock
+from .._error.marks import failure_of, mark
+from .._error.wrapper import wrap
+from .._report import outcomes, safety_net
+from .._report.scope import Scope, current, outward, run_around
+from .._sentry import sdk
+from .executor import Executor
+from .function import DecoratedFunction, layers_of, rules_of
+from .run import Run
+from .supervision import Supervision
+
+
+class TryAgain(Exception):
+    """The in-process runner's retry signal. Its argument is the wait."""
+
+
+class _InProcess(Run):
+    """The runner where there is none: `retry_on` loops, and `transient` leaves it to the caller."""
+
+    def count(self) -> int:
+        return 1
+
+    def retry(self, error: BaseException, wait: float, queue: str | None) -> BaseException:
+        return TryAgain(wait)
+
+    def leave(self, error: BaseException, ask: bool) -> BaseException | None:
+        return error if ask else None
+
+
+class Call(Executor):
+    """It has no `__init__`, which would be a third of a successful call's cost."""
+
+    __slots__ = ("function",)
+    function: DecoratedFunction
+    run = _InProcess(None, "", None, (), {})
+
+    @property
+    def is_async(self) -> bool:  # type: ignore[override]
+        return self.function.is_async
+
+    def again(self) -> "Call":
+        call = Call()
+        call.function, call.outer, call.since = self.function, self.outer, clock.now
+        call.over = False
+        return call
+
+    def lists(self, error: BaseException) -> bool:
+        return self.function.rule_for(error) is not None
+
+    def succeeded(self, args: tuple[Any, ...], kwargs: Any) -> None:
+        self._shorten_chain()
+        with log_and_suppress("noting a success"):
+            safety_net.succeeded(self.function, run_around(self.outer), args, kwargs)
+
+    def failed(
+        self, token: Token[Scope | None], raised: BaseException, args: tuple[Any, ...], kwargs: Any
+    ) -> Failure | None:
+        """The failure that `raised` is to this call's rules, or `None` if they do not list it."""
+        self.over = True
+        self._shorten_chain()
+        with suppress(ValueError):  # an abandoned coroutine ends in whichever context collects it
+            current.reset(token)
+        function = self.function
+        with log_and_suppress("matching an error"):
+            below = failure_of(raised, self.since)
+            if below and below.rule in rules_of(function.original):
+                return None  # the rule nearest the function has it
+            if (rule := function.rule_for(raised)) is not None:
+                failure = self.failure_for(raised, function.name, rule, args, kwargs)
+                failure.function, failure.run = function, run_around(self.outer)
+                return failure
+        return None
+
+    async def settle(self, failure: Failure) -> BaseException | None:
+        """Return what the call should raise, if anything."""
+        with log_and_suppress("handling a failure"):
+            if self._is_the_job(failure.run):
+                return wrap(failure)  # for its run to decide on, outside any other decorators
+            if failure.run is None and (runner := runner_without_install()):
+                _warn(runner)
+            error = await self.execute(failure)
+            if failure.state is State.DISCARDED:
+                self.succeeded(failure.args, failure.kwargs)
+            return error
+        mark(failure.error, None)  # when in doubt, report
+        return failure.error
+
+    def hide(self, failure: Failure, wait: float | None) -> None:
+        if wait is not None:
+            outcomes.hide(failure, wait)
+            return
+        has_caller = failure.run is not None or any(
+            call.lists(failure.error) for call in self._callers()
+        )
+        safety_net.failed(failure, has_caller)
+        runner = runner_without_install() if failure.state is State.LEFT_TO_CALLER else None
+        if runner and not sdk.has_integration(runner.package):  # nobody would tell of a dead job
+            safety_net.hold(failure)
+
+    def give_up(self, failure: Failure, fault: BaseException | None) -> None:
+        if failure.run is None or failure.state is State.DEAD:
+            safety_net.release(failure)
+            outcomes.give_up(failure)
+        else:
+            outcomes.exhaust(failure)
+            safety_net.hold(failure)
+
+    def _shorten_chain(self) -> None:
+        """Or tasks that each start the next would keep every one of their calls alive."""
+        if self.outer is not None and self.outer.over:
+            self.outer = self.outer.outer
+
+    def _callers(self) -> list["Call"]:
+        """The calls around this one, less those that are only other layers of its function."""
+        calls = (each for each in outward(self.outer) if isinstance(each, Call))
+        return [call for call in calls if self.function not in layers_of(call.function.original)]
+
+    def _is_the_job(self, supervision: Supervision | None) -> bool:
+        """A job that calls itself is its own helper."""
+        return (
+            supervision is not None
+            and self.function in layers_of(supervision.run.function)
+            and all(call.function is not self.function for call in self._callers())
+        )
+
+
+@cache
+def _warn(runner: Runner) -> None:
+    log.warning(
+        "A job is running under %s, whose retries we cannot see. Add to the worker's set-up: %s",
+        runner.package,
+        runner.set_up,
+    )

@@ -1,0 +1,172 @@
+"""`transient`, `retry_on` and `discard_on`."""
+
+import functools
+import inspect
+from collections.abc import Callable, Coroutine
+from typing import Any, ParamSpec, Protocol, TypeVar, overload
+
+from .._classify.matchers import ErrorList, Errors, http_status, network
+from .._classify.runners import runner_that_made
+from .._report.settings import settings
+from .._rules.rules import REPORT_AFTER, Callback, DiscardOn, Predicate, RetryOn, Rule, Transient
+from .._rules.waits import MAX_WAIT, WAIT, Backoff, Duration, Wait
+from .function import ATTRIBUTE, DecoratedFunction
+from .wrapper import wrapper_for
+
+P = ParamSpec("P")
+R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Decorator(Protocol):
+    def __call__(self, function: F, /) -> F: ...
+
+
+class Discarder(Protocol):
+    @overload
+    def __call__(
+        self, function: Callable[P, Coroutine[Any, Any, R]], /
+    ) -> Callable[P, Coroutine[Any, Any, R | None]]: ...
+    @overload
+    def __call__(self, function: Callable[P, R], /) -> Callable[P, R | None]: ...
+
+
+@overload
+def transient(
+    *on: Errors, when: Predicate | None = ..., unless: Errors = ..., report_after: int | None = ...
+) -> Decorator: ...
+@overload
+def transient(function: F, /) -> F: ...
+def transient(
+    *on: Any,
+    when: Predicate | None = None,
+    unless: Errors = (),
+    report_after: int | None = REPORT_AFTER,
+) -> Any:
+    """Keep these errors out of Sentry while the job's runner, or its caller, retries it.
+
+        @transient(requests.ConnectionError, requests.Timeout)
+        def fetch_picture(user_id): ...
+
+    With no errors listed it takes `network`. On Celery and arq it asks for the retry, so the job
+    must be safe to run twice.
+    """
+    if when or unless or report_after != REPORT_AFTER:
+        _refuse_a_function(on)
+    return _declare(Transient, on, unless, when=when, report_after=report_after)
+
+
+@overload
+def retry_on(
+    *on: Errors,
+    attempts: int | None = ...,
+    wait: Wait = ...,
+    jitter: float = ...,
+    max_wait: Duration = ...,
+    queue: str | None = ...,
+    on_give_up: Callback | None = ...,
+    when: Predicate | None = ...,
+    unless: Errors = ...,
+    report_after: int | None = ...,
+) -> Decorator: ...
+@overload
+def retry_on(function: F, /) -> F: ...
+def retry_on(
+    *on: Any,
+    attempts: int | None = 5,
+    wait: Wait = WAIT,
+    jitter: float = 0.15,
+    max_wait: Duration = MAX_WAIT,
+    queue: str | None = None,
+    on_give_up: Callback | None = None,
+    when: Predicate | None = None,
+    unless: Errors = (),
+    report_after: int | None = REPORT_AFTER,
+) -> Any:
+    """Run the job again on these errors, quietly, up to `attempts` runs in all.
+
+        @retry_on(network, attempts=10, wait="exponentially_longer")
+        def deliver(article_id): ...
+
+    An installed runner schedules the retries. Otherwise they happen in process.
+    """
+    if when or unless or queue or on_give_up or (attempts, wait) != (5, WAIT):
+        _refuse_a_function(on)
+    return _declare(
+        RetryOn,
+        on,
+        unless,
+        when=when,
+        report_after=report_after,
+        attempts=attempts,
+        backoff=Backoff(wait, jitter, max_wait),
+        queue=queue.strip() if isinstance(queue, str) else queue,
+        callback=on_give_up,
+    )
+
+
+def discard_on(
+    *on: Errors,
+    on_discard: Callback | None = None,
+    when: Predicate | None = None,
+    unless: Errors = (),
+) -> Discarder:
+    """End the job on these errors, with a log line and no event. A plain call returns `None`.
+
+    @discard_on(Article.DoesNotExist, http_status(404, 410))
+    def deliver(article_id): ...
+    """
+    if not on or _is_bare(on):
+        raise TypeError("discard_on needs the errors to discard: @discard_on(http_status(404))")
+    discarder: Discarder = _declare(DiscardOn, on, unless, when=when, callback=on_discard)
+    return discarder
+
+
+def _declare(kind: type[Rule], on: tuple[Any, ...], unless: Errors, **options: Any) -> Any:
+    bare = _is_bare(on)
+    listed = ErrorList(network if bare or not on else on)
+    decorate = functools.partial(_decorate, kind(on=listed, unless=ErrorList(unless), **options))
+    settings.read_environment()
+    return decorate(on[0]) if bare else decorate
+
+
+def _is_bare(on: tuple[Any, ...]) -> bool:
+    """Whether the decorator was used without brackets, so that `on` holds the function."""
+    if len(on) != 1 or isinstance(on[0], type) or on[0] is http_status:
+        return False
+    if inspect.isfunction(on[0]):
+        return on[0].__name__ != "<lambda>"  # that is a predicate in the wrong place
+    return callable(on[0]) or isinstance(on[0], classmethod)
+
+
+def _refuse_a_function(on: tuple[Any, ...]) -> None:
+    """Beside options, a lone function is not the job but a predicate, and would replace the job."""
+    if _is_bare(on):
+        raise TypeError(f"{on[0]!r} is not an exception class: pass a predicate as when=...")
+
+
+def _decorate(rule: Rule, function: Any) -> Any:
+    if runner := runner_that_made(function):
+        raise TypeError(
+            f"@{rule.decorator} is above the {runner} task decorator, where workers never see it: "
+            "move it below, next to the function"
+        )
+    if isinstance(function, (staticmethod, classmethod)):
+        return type(function)(_decorate(rule, function.__func__))
+    if isinstance(function, type) or not callable(function):
+        raise TypeError(f"@{rule.decorator} goes on a function or a method, not on {function!r}")
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise TypeError(
+            f"@{rule.decorator} cannot go on a generator, which fails after its call has returned: "
+            "decorate the function that consumes it"
+        )
+    below = getattr(function, ATTRIBUTE, None)
+    if isinstance(below, DecoratedFunction) and below.wrapper is function:
+        decorated = DecoratedFunction(below.original, (*below.rules, rule))  # one count of runs
+    else:
+        decorated = DecoratedFunction(function, (rule,))
+    decorated.wrapper = wrapper = functools.wraps(function)(wrapper_for(decorated))
+    setattr(wrapper, ATTRIBUTE, decorated)
+    # Celery checks the arguments of `.delay()` by a route that ignores `__wrapped__`.
+    wrapper.__signature__ = decorated.signature  # type: ignore[attr-defined]
+    return wrapper

@@ -1,0 +1,69 @@
+"""A decorated function and its stack of rules."""
+
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from .._base.chains import leaves
+from .._error.wrapper import unwrap
+from .._rules.rules import DiscardOn, RetryOn, Rule
+
+# `functools.wraps` copies this outward, so it shows through other decorators.
+ATTRIBUTE = "__frequent_failure__"
+
+
+class DecoratedFunction:
+    wrapper: Callable[..., Any]
+
+    def __init__(self, original: Callable[..., Any], rules: tuple[Rule, ...]) -> None:
+        self.original = original
+        self.rules = rules
+        named = getattr(original, "func", original)  # a partial
+        named = named if hasattr(named, "__qualname__") else type(named)
+        self.name = f"{named.__module__}.{named.__qualname__}"
+        self.is_async = inspect.iscoroutinefunction(original) or inspect.iscoroutinefunction(
+            type(original).__call__
+        )
+        self.signature = _signature(original)
+
+    def rule_for(self, error: BaseException) -> Rule | None:
+        chosen = []
+        for leaf in map(unwrap, leaves(error)):
+            place = next((n for n, rule in enumerate(self.rules) if rule.lists(leaf)), None)
+            if place is None:
+                return None
+            chosen.append((isinstance(self.rules[place], DiscardOn), place))
+        # A group is discarded only if none of it is worth another try.
+        return self.rules[min(chosen)[1]]
+
+
+def _signature(function: Callable[..., Any]) -> inspect.Signature | None:
+    with suppress(ValueError):  # some builtins have none
+        if sys.version_info >= (3, 14):  # where an annotation may name what is never imported
+            from annotationlib import Format
+
+            return inspect.signature(function, annotation_format=Format.FORWARDREF)
+        return inspect.signature(function)
+    return None
+
+
+def layers_of(function: object) -> Iterator[DecoratedFunction]:
+    """Several, if other decorators stand between ours."""
+    while isinstance(layer := getattr(function, ATTRIBUTE, None), DecoratedFunction):
+        yield layer
+        function = layer.original
+
+
+def rules_of(function: object) -> list[Rule]:
+    return [rule for layer in layers_of(function) for rule in layer.rules]
+
+
+def is_decorated(function: object) -> bool:
+    return bool(rules_of(function))
+
+
+def queues_of(function: object) -> set[str]:
+    """The queues that a job's rules send retries to."""
+    return {rule.queue for rule in rules_of(function) if isinstance(rule, RetryOn) and rule.queue}

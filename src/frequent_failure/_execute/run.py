@@ -1,0 +1,79 @@
+"""What an adapter tells us about one run of a job, and does for us."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, TypeAlias
+
+from .._base.coroutines import MaybeAwaitable, block_on
+
+#: What the job should raise, if anything.
+Raises: TypeAlias = MaybeAwaitable[BaseException | None]
+
+
+class Run(ABC):
+    """`docs/adapters.md` walks through an example.
+
+    Each method may be a `def` or an `async def`, but must not suspend for a job that cannot.
+    """
+
+    #: The runner's budget, where the adapter cannot exceed it. On that run every rule gives up.
+    max_attempts: int | None = None
+    #: The process ends with the run, so a report must be sent before that.
+    short_lived = False
+    _on_lost_retry: Callable[[BaseException], None] | None = None
+
+    def __init__(
+        self,
+        function: object,
+        name: str,
+        id: str | None,
+        args: tuple[Any, ...],
+        kwargs: Mapping[str, Any],
+    ) -> None:
+        self._function = function
+        self.name, self.id, self.args, self.kwargs = name, id, args, kwargs
+
+    @property
+    def function(self) -> object:
+        """The job's function, whose rules are the job's own. It is asked for only on a failure."""
+        return self._function
+
+    @abstractmethod
+    def count(self) -> MaybeAwaitable[int]:
+        """Which run of the job this is, from 1. Called once, if it fails."""
+
+    @abstractmethod
+    def leave(self, error: BaseException, ask: bool) -> Raises:
+        """Let the runner retry on its own terms. One that retries only when asked does if `ask`.
+
+        Return what the job should raise, or `None` if no retry follows.
+        """
+
+    def retry(self, error: BaseException, wait: float, queue: str | None) -> Raises:
+        """Run the job again in `wait` seconds, whatever the runner's budget.
+
+        Return what the job should raise, or `None` if it cannot be run again.
+        """
+        return self.leave(error, True)
+
+    def stop(self, error: BaseException) -> Raises:
+        """See that the runner does not retry. Return what stops it, if `error` itself does not."""
+        return None
+
+    def discard(self, error: BaseException) -> Raises:
+        """End the job and what is chained after it. Return what it should raise, if anything."""
+        return None
+
+    def block_on(self, awaitable: Awaitable[Any]) -> None:
+        """Run an async callback for a job that is not a coroutine."""
+        block_on(awaitable)
+
+    def retry_was_lost(self, fault: BaseException) -> bool:
+        """Call this if the runner publishes the retry after the job has raised, and fails to.
+
+        Reports the failure that was hidden for that retry, and returns whether there was one.
+        """
+        report, self._on_lost_retry = self._on_lost_retry, None
+        if report is not None:
+            report(fault)
+        return report is not None

@@ -1,0 +1,1 @@
+"""What follows a decision: the log line, the counts, and what reaches Sentry."""

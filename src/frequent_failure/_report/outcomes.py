@@ -1,0 +1,131 @@
+"""Records each decision: the failure's state, a log line, the counts, and perhaps a report."""
+
+import time
+
+from .._base.log import log, log_and_suppress
+from .._base.records import Decision, Outcome
+from .._base.text import message_of, name_of, one_line, scrub
+from .._error.failure import Failure, State
+from .._error.marks import tell_the_parent_process
+from .._sentry import events, sdk
+from .._sentry.events import Report
+from .._storage.ledger import HOUR, Tally
+from .settings import settings
+
+#: The reports in an hour, for one job and cause, that are sent before any are thinned out.
+IN_FULL = 10
+_DEAD = ("gave_up", "unhandled", "unresolved")
+
+
+def merge(failure: Failure, helpers: list[Failure]) -> None:
+    """Take over the helpers' state, so that one failure is retried and reported once."""
+    if helpers and all(each.state is State.DEAD for each in helpers):
+        failure.state = State.DEAD
+    elif any(each.is_exhausted for each in helpers):
+        failure.state = State.EXHAUSTED
+    for each in helpers:
+        if each.error is failure.error:
+            failure.cause = each.cause
+        each.state = State.MERGED
+
+
+def hide(failure: Failure, wait: float | None, why: str = "") -> bool:
+    """Another try follows. Return whether an early report was sent."""
+    failure.state = State.HIDDEN
+    if failure.attempt == failure.rule.report_after:
+        why = f"is still failing after {_attempts(failure)}, and will be tried again"
+        return report(failure, Report("still_failing", why), wait)
+    record(failure, "hidden", why, wait)
+    return False
+
+
+def leave_to_caller(failure: Failure, warning: str | None = None) -> None:
+    """The caller should try again. A `warning` says why that is in doubt."""
+    failure.state = State.LEFT_TO_CALLER
+    if warning is None:
+        record(failure, "hidden")
+    elif report(failure, Report("still_failing", warning)):
+        failure.state = State.REPORTED_EARLY
+
+
+def discard(failure: Failure) -> None:
+    failure.state = State.DISCARDED
+    record(failure, "discarded", "was discarded")
+
+
+def exhaust(failure: Failure) -> None:
+    """A helper gives up. Whether that is reported depends on how its job ends."""
+    if failure.state is not State.DEAD:
+        failure.state = State.EXHAUSTED
+
+
+def give_up(failure: Failure, fault: BaseException | None = None, handled: bool = True) -> None:
+    """No try follows. `fault` is what stopped one from being published."""
+    why = f"gave up after {_attempts(failure)}"
+    if fault is not None:
+        why += f": its retry could not be published ({name_of(type(fault))}: {message_of(fault)})"
+    if failure.state is not State.DEAD:
+        end(failure, Report("gave_up", why, handled=handled))
+
+
+def end(failure: Failure, details: Report, *, send: bool = True) -> None:
+    """The failure is final. Do not `send` one that another's report covers."""
+    if send:
+        report(failure, details)
+    else:
+        record(failure, details.outcome, details.why)
+    failure.state = State.DEAD
+
+
+def report(failure: Failure, details: Report, retry_in: float | None = None) -> bool:
+    """Send a report, unless a flood thins it out, and return whether it went."""
+    sent = False
+    with log_and_suppress("reporting a failure"):
+        count = settings.ledger.bump(f"{failure.job} {failure.cause}", HOUR)
+        if sdk.client() and (not settings.thin or _passes(count)):
+            sent = events.send(failure, details, count, count > IN_FULL)
+        if details.handled and sdk.in_a_child():
+            tell_the_parent_process()
+            if sent:
+                sdk.outlast_a_pool()
+    record(failure, details.outcome, details.why, retry_in, sent, details.calls)
+    return sent
+
+
+def _passes(count: int) -> bool:
+    """The first ten in an hour, then the 30th, 100th, 300th, 1,000th and so on."""
+    return count <= IN_FULL or str(count).rstrip("0") in ("1", "3")
+
+
+def record(
+    failure: Failure,
+    outcome: Outcome,
+    why: str = "",
+    retry_in: float | None = None,
+    reported: bool = False,
+    calls: int = 1,
+) -> None:
+    """Log, count and tell the listener: once for each decision."""
+    job, cause, message = scrub(failure.job), failure.cause, message_of(failure.error)
+    hidden = int(outcome in ("hidden", "still_failing") and not reported)
+    if outcome in ("gave_up", "unhandled") and failure.state is State.LEFT_TO_CALLER:
+        hidden = -1  # it was counted as hidden while its fate was unknown
+    if not why:
+        when = "is up to its runner or caller" if retry_in is None else f"in {retry_in:.1f} s"
+        why = f"failed on attempt {failure.attempt}, next try {when}"
+    with log_and_suppress("logging a decision"):
+        log.warning("%s %s: %s: %s", *map(one_line, (job, why, cause, message)))
+    with log_and_suppress("counting a decision"):
+        now, dead, discarded = time.time(), calls * (outcome in _DEAD), outcome == "discarded"
+        settings.ledger.add(
+            Tally(job, cause, hidden, dead, int(discarded), int(reported), now, now, message)
+        )
+    if settings.on_failure is not None:
+        with log_and_suppress("the on_failure listener"):
+            settings.on_failure(
+                Decision(job, cause, message, failure.attempt, outcome, retry_in, reported, calls)
+            )
+
+
+def _attempts(failure: Failure) -> str:
+    return "1 attempt" if failure.attempt == 1 else f"{failure.attempt} attempts"

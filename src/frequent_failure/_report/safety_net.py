@@ -1,0 +1,202 @@
+"""With no known runner, the caller's word that it retries is all we have. This checks it.
+
+It reports a function that keeps failing, and holds each failure whose event was dropped until a
+call with the same arguments succeeds. A helper is followed in the same way until its job ends.
+Unhandled failures, and tenacity giving up, show only in the event, so they are in `filter`.
+"""
+
+import atexit
+import os
+import threading
+import time
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+from .._base.log import log_and_suppress
+from .._error.failure import Failure, State
+from .._sentry import sdk
+from .._sentry.events import Report
+from .._storage.ledger import HOUR
+from . import outcomes
+from .scope import Scope
+
+MAX_HELD = 1000
+# A failure keeps its frames alive, so only a few are kept whole.
+_MAX_SAMPLES = 8
+
+
+class UnresolvedFailures:
+    """Of one function: in one run of a job, or outside any."""
+
+    def __init__(self) -> None:
+        self.streak = 0
+        self.failing_since = 0.0
+        #: The arguments of each call that is held, and since when.
+        self.held: dict[Hashable, float] = {}
+        self.samples: dict[Hashable, Failure] = {}
+        self.last: Failure | None = None
+        self.overflow = 0
+
+    def add(self, key: Hashable, failure: Failure) -> None:
+        self.last = failure
+        if key not in self.held and len(self.held) >= MAX_HELD:
+            self.overflow += 1
+            return
+        self.held.setdefault(key, time.time())
+        if key in self.samples or len(self.samples) < _MAX_SAMPLES:
+            self.samples[key] = failure
+
+    def remove(self, key: Hashable) -> None:
+        self.held.pop(key, None)
+        self.samples.pop(key, None)
+
+    def take(self, before: float) -> tuple[Failure | None, int]:
+        """Remove what has been held since `before`. Return a sample of that, and the count."""
+        if next(iter(self.held.values()), 0) > before:
+            return None, 0
+        keys = [key for key, since in self.held.items() if since <= before]
+        sample = next((self.samples[key] for key in keys if key in self.samples), self.last)
+        count, self.overflow = len(keys) + self.overflow, 0
+        for key in keys:
+            self.remove(key)
+        return sample, count
+
+
+#: By function, and then by run. A successful call looks no further unless its function is here.
+unresolved: dict[Any, dict[Scope | None, UnresolvedFailures]] = {}
+_lock = threading.RLock()
+_exit_is_hooked = False
+
+
+def failed(failure: Failure, has_caller: bool) -> None:
+    """A failure that `has_caller`, whose rule or runner will count it, is only timed: that caller
+    may be a loop which catches it for days."""
+    now, limit, warning = time.time(), failure.rule.report_after, None
+    with _lock:
+        entry = _entry_for(failure)
+        entry.streak += not has_caller
+        entry.failing_since = entry.failing_since or now
+        failure.attempt = max(failure.attempt, entry.streak)
+        if now - entry.failing_since >= HOUR:
+            warning = "has failed every call for an hour"
+        elif entry.streak == limit and not has_caller:
+            warning = f"has failed {limit} calls in a row"
+        if warning:
+            entry.failing_since = now
+    if warning or not has_caller:
+        outcomes.leave_to_caller(failure, warning)
+    if failure.state is State.REPORTED_EARLY:
+        release(failure)
+    _report(*_place(failure), before=now - HOUR)
+
+
+def succeeded(
+    function: Any, run: Scope | None, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+) -> None:
+    for where in {None, run}:
+        if entry := unresolved.get(function, {}).get(where):
+            key = entry.held and _key(function, args, kwargs)
+            with _lock:
+                entry.streak, entry.failing_since = 0, 0.0
+                entry.remove(key or None)
+            _report(function, where, before=time.time() - HOUR)
+
+
+def hold(failure: Failure) -> None:
+    global _exit_is_hooked
+    key = _key_of(failure)
+    with _lock:
+        _entry_for(failure).add(key, failure)
+        oldest = next(iter(unresolved)) if len(unresolved) > MAX_HELD else None
+        if _place(failure)[1] is None and not _exit_is_hooked:
+            _exit_is_hooked = True
+            # Registered after Sentry's own exit hook, so it runs while the client is still open.
+            atexit.register(report_all)
+            sdk.when_a_child_exits(report_all)
+            sdk.start_transport()
+    if oldest is not None:  # functions are being made and decorated without end
+        _close(oldest, None)
+
+
+def release(failure: Failure) -> None:
+    """This call is now reported, or somebody else answers for it."""
+    function, run = _place(failure)
+    if (entry := unresolved.get(function, {}).get(run)) and entry.held:
+        key = _key_of(failure)
+        with _lock:
+            entry.remove(key)
+
+
+def run_ended(run: Scope, will_rerun: bool) -> bool:
+    """Report what its helpers left unresolved, and return whether there was any."""
+    functions = [function for function, runs in list(unresolved.items()) if run in runs]
+    return any([_close(function, run, not will_rerun) for function in functions])  # noqa: C419
+
+
+def report_all() -> None:
+    for function in list(unresolved):
+        _close(function, None)
+    sdk.flush()
+
+
+def _place(failure: Failure) -> tuple[Any, Scope | None]:
+    run = failure.run
+    return failure.function or failure.job, None if run is None or run.over else run
+
+
+def _entry_for(failure: Failure) -> UnresolvedFailures:
+    function, run = _place(failure)
+    runs = unresolved.setdefault(function, {})
+    return runs.get(run) or runs.setdefault(run, UnresolvedFailures())
+
+
+def _key_of(failure: Failure) -> Hashable:
+    if failure.function is None:  # from another process, where any later call would be too
+        return failure.serial
+    return _key(failure.function, failure.args, failure.kwargs)
+
+
+def _key(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Hashable:
+    from .arguments import key_of  # pickle and hashlib would slow every import
+
+    return key_of(function.signature, args, kwargs)
+
+
+def _close(function: Any, run: Scope | None, send: bool = True) -> bool:
+    if entry := unresolved.get(function, {}).get(run):
+        entry.failing_since = 0.0
+    return _report(function, run, float("inf"), send)
+
+
+def _report(function: Any, run: Scope | None, before: float, send: bool = True) -> bool:
+    with _lock:
+        runs = unresolved.get(function, {})
+        if (entry := runs.get(run)) is None:
+            return False
+        sample, count = entry.take(before)
+        if not entry.held:
+            entry.last = None
+            if not entry.failing_since:
+                del runs[run]
+        if not runs:
+            del unresolved[function]
+    if sample is None or not (count and send):
+        return False
+    calls = "1 call" if count == 1 else f"{count} calls"
+    report = Report("unresolved", f"failed on {calls} that never succeeded on a retry", count)
+    if sample.state is State.EXHAUSTED:
+        report = Report("gave_up", f"gave up on {calls}", count)
+    with log_and_suppress("reporting held failures"):
+        outcomes.end(sample, report)
+    return True
+
+
+def reset() -> None:
+    global _lock, _exit_is_hooked
+    if unresolved or _exit_is_hooked:  # RQ forks for every job, and pays for each page it touches
+        _lock, _exit_is_hooked = threading.RLock(), False
+        unresolved.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=reset)

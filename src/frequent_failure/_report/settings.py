@@ -1,0 +1,79 @@
+"""`configure`, and the state that it sets."""
+
+import inspect
+import os
+from collections.abc import Callable
+from typing import Any
+
+from .._base.log import log_and_suppress
+from .._base.records import Decision
+from .._storage import open_ledger
+from .._storage.fallback import LedgerWithFallback
+
+VARIABLE = "FREQUENT_FAILURE_LEDGER"
+_UNCHANGED: Any = object()
+
+
+class Settings:
+    def __init__(self) -> None:
+        self.on_failure: Callable[[Decision], object] | None = None
+        self.thin = True
+        self.skip_waits = False
+        self.ledger = LedgerWithFallback(None)
+        self._configured = False
+        self._url = ""
+
+    def choose_ledger(self, url: str | None) -> None:
+        chosen = url or os.environ.get(VARIABLE, "").strip()
+        self.ledger = LedgerWithFallback(open_ledger(chosen) if chosen else None)
+        self._configured, self._url = bool(url), chosen
+
+    def read_environment(self) -> None:
+        """Called as jobs are declared, so that a bad URL fails at start-up and not in an outage."""
+        if not self._configured and os.environ.get(VARIABLE, "").strip() != self._url:
+            self.choose_ledger(None)
+
+    def offer_redis(self, pool: Any) -> None:
+        """Unless a ledger is named, keep it in the Redis that this connection pool leads to."""
+        if not self._url and self.ledger.shared is None:
+            with log_and_suppress("opening the ledger"):
+                from .._storage.redis import RedisLedger
+
+                self.ledger.shared = RedisLedger(pool)
+
+    def for_a_test(self, on_failure: Callable[[Decision], object]) -> None:
+        """No waits, and no real ledger, whatever the environment names."""
+        self.on_failure, self.skip_waits = on_failure, True
+        self.ledger = LedgerWithFallback(None)
+        self._configured, self._url = True, "memory"
+
+
+settings = Settings()
+offer_redis = settings.offer_redis
+
+
+def configure(
+    ledger: str | None = _UNCHANGED,
+    on_failure: Callable[[Decision], object] | None = _UNCHANGED,
+    *,
+    thin: bool = _UNCHANGED,
+) -> None:
+    """Set where counts are kept, who hears of each decision, and whether floods are thinned.
+
+        configure(ledger="redis://localhost:6379/1", on_failure=count_it)
+
+    What is left out stays as it is, and `None` restores a default. With no arguments at all,
+    every default is restored.
+    """
+    if all(option is _UNCHANGED for option in (ledger, on_failure, thin)):
+        ledger, on_failure, thin = None, None, True
+    if on_failure not in (_UNCHANGED, None) and (
+        not callable(on_failure) or inspect.iscoroutinefunction(on_failure)
+    ):
+        raise TypeError(f"on_failure must be a plain function of one record, not {on_failure!r}")
+    if ledger is not _UNCHANGED:
+        settings.choose_ledger(ledger)
+    if on_failure is not _UNCHANGED:
+        settings.on_failure = on_failure
+    if thin is not _UNCHANGED:
+        settings.thin = thin

@@ -1,0 +1,1 @@
+"""What the decorators declare, and the pure decision on a failure."""

@@ -1,0 +1,83 @@
+"""Each decorator's arguments, checked."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from .._base.log import log_and_suppress
+from .._base.records import Job
+from .._classify.matchers import ErrorList
+from .._classify.root_cause import refuses_retries
+from .._classify.runners import is_control_flow
+from .waits import Backoff
+
+Callback = Callable[[Job, Any], object]
+Predicate = Callable[[Any], object]
+
+REPORT_AFTER = 10
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Rule:
+    decorator: ClassVar[str]
+
+    on: ErrorList
+    unless: ErrorList = field(default_factory=lambda: ErrorList(()))
+    when: Predicate | None = None
+    report_after: int | None = None
+    callback: Callback | None = None
+
+    def __post_init__(self) -> None:
+        when, callback = self.when, self.callback
+        if not self.on:
+            raise ValueError(f"{self.decorator} was given an empty list: list at least one error")
+        if when is not None and (
+            not callable(when) or isinstance(when, type) or inspect.iscoroutinefunction(when)
+        ):
+            raise TypeError(f"when must be a plain function that takes the error, not {when!r}")
+        if callback is not None and not callable(callback):
+            raise TypeError(f"a callback must be a function of (job, error), not {callback!r}")
+        _check_count("report_after", self.report_after)
+
+    def lists(self, error: BaseException) -> bool:
+        with log_and_suppress("matching an error"):
+            if error not in self.on or error in self.unless or is_control_flow(type(error)):
+                return False
+            if refuses_retries(error) and not isinstance(self, DiscardOn):
+                return False
+            return self.when is None or bool(self.when(error))
+        return False
+
+
+class Transient(Rule):
+    decorator = "transient"
+
+
+class DiscardOn(Rule):
+    decorator = "discard_on"
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class RetryOn(Rule):
+    decorator = "retry_on"
+
+    attempts: int | None
+    backoff: Backoff
+    queue: str | None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_count("attempts", self.attempts)
+        if self.queue is not None and not (isinstance(self.queue, str) and self.queue):
+            raise TypeError(f"queue must be the name of a queue, not {self.queue!r}")
+
+
+def implied_transient(report_after: int | None = REPORT_AFTER) -> Transient:
+    """For a failure that has left its own rule behind, in a helper or in another process."""
+    return Transient(on=ErrorList(Exception), report_after=report_after)
+
+
+def _check_count(name: str, value: object) -> None:
+    if value is not None and (type(value) is not int or value < 1):
+        raise ValueError(f"{name} counts runs: give a whole number from 1, or None, not {value!r}")

@@ -1,0 +1,94 @@
+"""Builds reports, and mends the events that have a wrapper in their chain."""
+
+from typing import Any, NamedTuple
+
+from .._base.log import log_and_suppress
+from .._base.records import Outcome
+from .._base.text import message_of, scrub
+from .._error.failure import Failure
+from .._error.wrapper import CauseAsText, unwrap
+from . import sdk
+
+# Sentry refuses an event over a megabyte, and a group may have thousands of members.
+_MAX_EXCEPTIONS = 50
+
+
+class Report(NamedTuple):
+    outcome: Outcome
+    why: str
+    #: The failed calls that it stands for.
+    calls: int = 1
+    handled: bool = True
+    #: What Sentry was given, if that is more than the failure's own error.
+    shown: BaseException | None = None
+
+
+def send(failure: Failure, report: Report, count: int, is_thinned: bool) -> bool:
+    """`count` is its place among this hour's like reports. Return whether the SDK took it."""
+    shown = failure.error if report.shown is None else report.shown
+    error = unwrap(shown).with_traceback(shown.__traceback__)
+    job = scrub(failure.job)
+    line = f"{job} {report.why}" + (f" ({count:,} times this hour)" if count > 1 else "")
+    values = _entries(error, {"type": "frequent_failure", "handled": report.handled})
+    event = {
+        "level": "error",
+        "exception": {"values": values},
+        "fingerprint": ["frequent_failure", job, failure.cause],
+        "transaction": job,
+        "logentry": {"formatted": line},
+        "tags": {
+            "frequent_failure.job": job,
+            "frequent_failure.attempts": str(failure.attempt),
+            "frequent_failure.outcome": report.outcome,
+        },
+        "contexts": {"frequent_failure": {"why": line, "calls": report.calls, "count": count}},
+    }
+    unwrap_entries(event)
+    if report.outcome != "gave_up" or report.calls > 1 or is_thinned:
+        # Its title would mislead otherwise: this is not simply one event for one dead job.
+        values[-1]["value"] += f"\n{line}"
+    return sdk.capture(event, error)
+
+
+def unwrap_entries(event: Any) -> None:
+    """Take the wrappers out of an event's chain, so that it reads as it would without them."""
+    values = event.get("exception", {}).get("values", [])
+    for place in range(len(values) - 1, 0, -1):
+        wrapper, original = values[place], values[place - 1]
+        if wrapper.get("type") != "FrequentFailureError" or _origin(wrapper) != _origin(original):
+            continue
+        wrapper.update({key: original.get(key) for key in ("type", "module", "value")})
+        del values[place - 1]
+        gap = original["mechanism"].get("exception_id")
+        for ids in (value["mechanism"] for value in values if gap):
+            ids.update(
+                {k: ids[k] - 1 for k in ("exception_id", "parent_id") if ids.get(k, 0) >= gap}
+            )
+
+
+def _origin(entry: Any) -> object:
+    frame = entry.get("stacktrace", {}).get("frames", [{}])[-1]
+    return frame.get("abs_path"), frame.get("lineno")
+
+
+def mechanism_of(event: Any) -> dict[str, Any]:
+    """How the outermost exception was caught."""
+    mechanism = (event.get("exception", {}).get("values") or [{}])[-1].get("mechanism") or {}
+    return {"type": mechanism.get("type", "generic"), "handled": mechanism.get("handled", True)}
+
+
+def _entries(error: BaseException, mechanism: dict[str, Any]) -> list[Any]:
+    """Without secrets or variables, which hold the job's arguments, and secrets in pieces."""
+    values = None
+    with log_and_suppress("reading an exception"):  # too deep for the SDK, or of an odd shape
+        values = sdk.describe(error, error.__traceback__, mechanism)[-_MAX_EXCEPTIONS:]
+    if values is None:
+        values = sdk.describe(CauseAsText(message_of(error)), error.__traceback__, mechanism)
+        values[0].update(type=type(error).__name__, module=type(error).__module__)
+    for value in values:
+        value["value"] = scrub(value.get("value") or "")
+        stack = value.pop("stacktrace", None)
+        if isinstance(stack, dict):  # and not the SDK's marker for one that is too long
+            frames = [{k: v for k, v in frame.items() if k != "vars"} for frame in stack["frames"]]
+            value["stacktrace"] = {**stack, "frames": frames}
+    return values

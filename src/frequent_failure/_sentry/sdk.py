@@ -1,0 +1,119 @@
+"""The Sentry client, and every use of its private parts.
+
+The SDK is never imported first: an application that has not loaded it has no client.
+"""
+
+import os
+import sys
+from collections.abc import Callable
+from contextvars import copy_context
+from functools import cache
+from typing import Any
+
+from .._base.log import log_and_suppress
+
+#: In the hint of an event that we send ourselves.
+OURS = "frequent_failure"
+
+
+def client() -> Any:
+    sdk = sys.modules.get("sentry_sdk")
+    found = sdk and sdk.get_client()
+    return found if found and found.is_active() else None
+
+
+def capture(event: Any, error: BaseException) -> bool:
+    """Send an event of ours, even from inside a processor. Return whether the SDK took it."""
+    import sentry_sdk
+    from sentry_sdk.utils import disable_capture_event
+
+    allow_again(error)
+    context = copy_context()
+    context.run(disable_capture_event.set, False)
+    hint = {"exc_info": (type(error), error, error.__traceback__), OURS: True}
+    taken = context.run(sentry_sdk.capture_event, event, hint) is not None
+    allow_again(error)  # our own mark drops the echoes, and leaves the attributes as they were
+    return taken
+
+
+def allow_again(error: BaseException) -> None:
+    """Sentry's Dedupe remembers an exception even if its event was dropped. Make it forget."""
+    vars(error).pop("_handled_by_sentry", None)  # 3.x
+    dedupe = (active := client()) and active.get_integration("dedupe")
+    if last_seen := getattr(dedupe, "_last_seen", None):  # 2.x
+        last_seen.set(None)
+
+
+def describe(error: BaseException, traceback: Any, mechanism: dict[str, Any]) -> list[Any]:
+    """The entries that the SDK would make for this exception, from the root cause outward."""
+    from sentry_sdk.utils import exceptions_from_error_tuple
+
+    return exceptions_from_error_tuple((type(error), error, traceback), client().options, mechanism)
+
+
+def skip_frames(will_be_dropped: Callable[[BaseException], bool]) -> None:
+    """The SDK builds every frame of a chain before any hook runs, which is most of what a hidden
+    failure costs. This client has our hook, so spare it all but one. Only speed depends on this."""
+    if active := client():
+        active._frequent_failure_drops = will_be_dropped
+        _patch_frames()
+
+
+@cache
+def _patch_frames() -> None:
+    from sentry_sdk import utils
+
+    original = utils.exceptions_from_error_tuple
+
+    def exceptions_from_error_tuple(exc_info: Any, *args: Any, **kwargs: Any) -> Any:
+        kind, error, entry = exc_info
+        will_be_dropped = getattr(client(), "_frequent_failure_drops", None)
+        if will_be_dropped and will_be_dropped(error):
+            while entry and entry.tb_next:
+                entry = entry.tb_next
+            exc_info = kind, Exception(str(error)), entry
+        return original(exc_info, *args, **kwargs)
+
+    utils.exceptions_from_error_tuple = exceptions_from_error_tuple
+
+
+def has_integration(name: str) -> bool:
+    return (active := client()) is not None and active.get_integration(name) is not None
+
+
+def flush() -> None:
+    if active := client():
+        with log_and_suppress("flushing Sentry"):
+            active.flush()
+
+
+def when_a_child_exits(action: Callable[[], object]) -> None:
+    """The children of `multiprocessing` skip `atexit`, and with it Sentry's last flush."""
+    if in_a_child():
+        sys.modules["multiprocessing.util"].Finalize(None, action, exitpriority=0)
+
+
+def in_a_child() -> bool:
+    return "multiprocessing.util" in sys.modules and bool(
+        sys.modules["multiprocessing"].parent_process()
+    )
+
+
+def outlast_a_pool() -> None:
+    """A pool may end its child as soon as it has the job's error, before the report is out."""
+    asyncio = sys.modules.get("asyncio")
+    if asyncio and asyncio._get_running_loop():  # which a flush would block
+        _flush_at_exit(os.getpid())
+    else:
+        flush()
+
+
+@cache
+def _flush_at_exit(pid: int) -> None:
+    when_a_child_exits(flush)
+
+
+def start_transport() -> None:
+    """Python 3.12 cannot start the transport's thread at exit, when held failures are sent."""
+    if sys.version_info[:2] == (3, 12) and (active := client()):
+        active.flush(timeout=0.001)

@@ -1,0 +1,72 @@
+"""The ledger that jobs write to: a shared one while that answers, and memory otherwise."""
+
+import mmap
+import os
+import threading
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from .._base.log import log
+from .._base.text import message_of
+from .ledger import MAX_ROWS, Ledger, Tally
+
+T = TypeVar("T")
+
+#: How long a ledger that failed is left alone, in seconds.
+REST = 30
+_NAME, _MESSAGE = 200, 300
+
+
+class LedgerWithFallback:
+    def __init__(self, shared: Ledger | None) -> None:
+        self.shared = shared
+        # Shared with forked children, or each RQ job would wait on a hung ledger anew.
+        self._resting_until = memoryview(mmap.mmap(-1, 8)).cast("d")
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._pid = os.getpid()
+        self._lock = threading.RLock()
+        self._windows: dict[str, tuple[float, int]] = {}
+
+    def bump(self, key: str, span: float) -> int:
+        key, now = _storable(key, 2 * _NAME), time.time()
+        if self._pid != os.getpid():  # a forked child, whose lock may have been held as it forked
+            self._start_afresh()
+        # Counted here too, so that a flood stays thin if the shared ledger fails in the middle.
+        with self._lock:
+            closes, count = self._windows.pop(key, (now, 0))
+            if closes <= now:
+                closes, count = now + span, 0
+            self._windows[key] = closes, count + 1
+            if len(self._windows) > MAX_ROWS:
+                del self._windows[next(iter(self._windows))]
+        return self._ask(lambda shared: shared.bump(key, span, now)) or count + 1
+
+    def add(self, tally: Tally) -> None:
+        if self.shared is not None:  # nothing could read these from memory
+            short = tally._replace(
+                job=_storable(tally.job, _NAME),
+                cause=_storable(tally.cause, _NAME),
+                message=_storable(tally.message, _MESSAGE),
+            )
+            self._ask(lambda shared: shared.add(short))
+
+    def _ask(self, question: Callable[[Ledger], T]) -> T | None:
+        if self.shared is None or time.time() < self._resting_until[0]:
+            return None
+        try:
+            return question(self.shared)
+        except Exception as error:
+            self._resting_until[0] = time.time() + REST
+            log.warning(
+                "the ledger failed, so counts stay in this process for now: %s: %s",
+                type(error).__name__,
+                message_of(error),
+            )
+            return None
+
+
+def _storable(text: str, limit: int) -> str:
+    return text[:limit].encode(errors="replace").decode().replace("\0", "?")

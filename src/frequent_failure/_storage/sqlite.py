@@ -1,0 +1,172 @@
+"""A ledger in one file, for the processes of one host."""
+
+import os
+import re
+import sqlite3
+import threading
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import TypeVar
+from weakref import WeakSet
+
+from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_random
+
+from .ledger import HOUR, KEEP, MAX_ROWS, OTHER, TIMEOUT, VERSION, Tally
+
+T = TypeVar("T")
+
+_SCHEMA = (
+    """CREATE TABLE windows (
+        key TEXT PRIMARY KEY, closes REAL NOT NULL, count INTEGER NOT NULL
+    ) WITHOUT ROWID""",
+    "CREATE TABLE hours (hour INTEGER PRIMARY KEY, size INTEGER NOT NULL)",
+    """CREATE TABLE tallies (
+        hour INTEGER, job TEXT, cause TEXT,
+        hidden INTEGER, gave_up INTEGER, discarded INTEGER, reported INTEGER,
+        first_seen REAL, last_seen REAL, message TEXT,
+        PRIMARY KEY (hour, job, cause)
+    ) WITHOUT ROWID""",
+    f"PRAGMA user_version = {VERSION}",
+)
+_BUMP = """
+    INSERT INTO windows VALUES (:key, :now + :span, 1) ON CONFLICT (key) DO UPDATE SET
+        count = CASE WHEN closes > :now THEN count + 1 ELSE 1 END,
+        closes = CASE WHEN closes > :now THEN closes ELSE excluded.closes END
+"""
+_UPDATE = """
+    UPDATE tallies SET
+        hidden = hidden + :hidden, gave_up = gave_up + :gave_up,
+        discarded = discarded + :discarded, reported = reported + :reported,
+        last_seen = max(last_seen, :last_seen), message = :message
+    WHERE hour = :hour AND job = :job AND cause = :cause
+"""
+
+# SQLite's own waiting backs off to a tenth of a second, and so starves among busy writers.
+_when_unlocked = Retrying(
+    retry=retry_if_exception(lambda error: "locked" in str(error)),
+    wait=wait_random(0, 0.002),
+    stop=stop_after_delay(TIMEOUT),
+    reraise=True,
+)
+_lock = threading.RLock()
+_ledgers: "WeakSet[SqliteLedger]" = WeakSet()
+
+
+class SqliteLedger:
+    _db: sqlite3.Connection | None = None
+
+    def __init__(self, location: str) -> None:
+        """`location` is what follows `sqlite://`."""
+        usage = "write sqlite:///relative/path.db, or with four slashes sqlite:////absolute/path.db"
+        if not location.startswith("/") or location in ("/", "/:memory:"):
+            raise ValueError(f"the ledger's URL names no file: {usage}")
+        if re.search(r"\?\w+=", location):
+            raise ValueError(f"a SQLite ledger takes no options: {usage}")
+        self.path = Path(location[1:]).expanduser().absolute()
+        if self.path.is_dir() or not self.path.parent.is_dir():
+            raise ValueError(f"the ledger {self.path} is not a file in an existing folder: {usage}")
+        _ledgers.add(self)
+
+    def bump(self, key: str, span: float, now: float) -> int:
+        def change(db: sqlite3.Connection) -> int:
+            db.execute(_BUMP, {"key": key, "now": now, "span": span})
+            return int(db.execute("SELECT count FROM windows WHERE key = ?", [key]).fetchone()[0])
+
+        return self._write(change)
+
+    def add(self, tally: Tally) -> None:
+        self._write(lambda db: _add(db, tally))
+
+    def read(self, since: float) -> list[Tally]:
+        if not self.path.exists():
+            return []
+        with closing(sqlite3.connect(f"{self.path.as_uri()}?mode=ro", uri=True)) as db:
+            if not _has_tables(db):
+                return []
+            query = f"SELECT {', '.join(Tally._fields)} FROM tallies WHERE last_seen >= ?"
+            return list(map(Tally._make, db.execute(query, [since])))
+
+    def close(self) -> None:
+        db, self._db = self._db, None
+        if db is not None:
+            db.close()
+
+    __del__ = close
+
+    def _write(self, change: Callable[[sqlite3.Connection], T]) -> T:
+        def transact() -> T:
+            with _lock:
+                if self._db is not None and not self.path.exists():  # deleted, to start afresh
+                    self.close()
+                db = self._db = self._db or _connect(self.path)
+                with db:
+                    db.execute("BEGIN IMMEDIATE")
+                    return change(db)
+
+        try:
+            return _when_unlocked(transact)
+        except sqlite3.Error:
+            with _lock:
+                self.close()  # the file may have been replaced by the time we try again
+            raise
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    db = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
+    try:
+        with db:
+            db.execute("BEGIN IMMEDIATE")
+            if not _has_tables(db):
+                for statement in _SCHEMA:
+                    db.execute(statement)
+        db.execute("PRAGMA journal_mode = WAL")
+        db.execute("PRAGMA synchronous = NORMAL")
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+def _has_tables(db: sqlite3.Connection) -> bool:
+    version = db.execute("PRAGMA user_version").fetchone()[0]
+    if version == VERSION:
+        return True
+    if version or db.execute("SELECT 1 FROM sqlite_master").fetchone():
+        raise sqlite3.DatabaseError(
+            f"the file is not a ledger of version {VERSION}: upgrade, or name another file"
+        )
+    return False
+
+
+def _add(db: sqlite3.Connection, tally: Tally) -> None:
+    hour = int(tally.last_seen // HOUR)
+    if db.execute(_UPDATE, {**tally._asdict(), "hour": hour}).rowcount:
+        return
+    [size] = db.execute("SELECT size FROM hours WHERE hour = ?", [hour]).fetchone() or [0]
+    if size >= MAX_ROWS and (tally.job, tally.cause) != (OTHER, OTHER):
+        return _add(db, tally._replace(job=OTHER, cause=OTHER))
+    if not size:  # once an hour
+        for table in ("tallies", "hours"):
+            db.execute(f"DELETE FROM {table} WHERE hour < ?", [hour - KEEP // HOUR])
+        db.execute("DELETE FROM windows WHERE closes < ?", [tally.last_seen])
+    db.execute("REPLACE INTO hours VALUES (?, ?)", [hour, size + 1])
+    db.execute("INSERT INTO tallies VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", [hour, *tally])
+
+
+def _before_fork() -> None:
+    # A connection that crosses a fork can corrupt its file, even by being closed.
+    _lock.acquire()
+    for ledger in _ledgers:
+        ledger.close()
+
+
+def _in_child() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=lambda: _lock.release(), after_in_child=_in_child
+    )

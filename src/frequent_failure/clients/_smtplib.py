@@ -1,0 +1,16 @@
+import smtplib
+import ssl
+
+from . import Classification
+
+
+def classify(error: BaseException) -> Classification | None:
+    if isinstance(error, smtplib.SMTPResponseException):
+        return Classification(error.smtp_code // 100 == 4)
+    if isinstance(error, smtplib.SMTPRecipientsRefused):
+        return Classification({code // 100 for code, _ in error.recipients.values()} == {4})
+    if isinstance(error, smtplib.SMTPServerDisconnected):
+        # A refused client certificate surfaces as a disconnect, raised without `from`.
+        context = error.__context__
+        return Classification(True, context if isinstance(context, ssl.SSLError) else None)
+    return None

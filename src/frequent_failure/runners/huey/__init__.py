@@ -1,0 +1,154 @@
+"""Huey: `install(huey)`."""
+
+import functools
+import inspect
+from typing import Any
+
+from huey import signals
+from huey.api import Huey, Task
+from huey.exceptions import (
+    CancelExecution,
+    RetryTask,
+)
+from huey.utils import normalize_time
+
+from .. import (
+    KEEP_UNKNOWN,
+    Duration,
+    Run,
+    UnknownJobs,
+    discard_reason,
+    log_and_suppress,
+    mark_installed,
+    queues_of,
+    report_expired,
+    supervise,
+)
+from ._unknown import UnknownTask, admit_unknown_tasks, put_back
+
+__all__ = ["install"]
+
+# A task may be turned away as it starts, which ends it unless it has retries left.
+_TURNED_AWAY = signals.SIGNAL_LOCKED, signals.SIGNAL_RATE_LIMITED
+_DROPPED = signals.SIGNAL_EXPIRED, signals.SIGNAL_REVOKED, *_TURNED_AWAY
+
+
+def install(huey: Huey, *, keep_unknown: Duration | None = KEEP_UNKNOWN) -> None:
+    """Let the decorators on this instance's tasks see and steer Huey's retries."""
+    mark_installed("huey")
+    first = not hasattr(huey, "_frequent_failure")
+    huey._frequent_failure = UnknownJobs(keep_unknown)
+    if first:
+        _supervise_tasks(huey)
+        huey.signal(signals.SIGNAL_RETRYING, *_DROPPED)(functools.partial(_on_signal, huey))
+        _watch_executions(huey)
+        admit_unknown_tasks(huey)
+
+
+def _supervise_tasks(huey: Huey) -> None:
+    # On each task's class: Sentry wraps the instance before any `pre_execute` hook could.
+    registry = huey._registry
+    original = registry.register
+
+    def register(task_class: Any) -> Any:
+        _supervise(huey, task_class)
+        return original(task_class)
+
+    for task_class in registry._registry.values():
+        _supervise(huey, task_class)
+    registry.register = register
+
+
+def _on_signal(huey: Huey, signal: str, task: Task) -> None:
+    if signal == signals.SIGNAL_RETRYING:
+        if run := getattr(task, "_frequent_failure", None):
+            run.goes_on = True
+    elif task.eta is not None and not (signal in _TURNED_AWAY and task.retries):
+        runs = huey.storage.incr(_runs_key(task), 0)
+        huey.storage.delete_counter(_runs_key(task))
+        if runs and signal != signals.SIGNAL_REVOKED:
+            report_expired(_name(type(task)), runs)
+
+
+def _supervise(huey: Huey, task_class: Any) -> None:
+    execute, name = task_class.execute, _name(task_class)
+    function = inspect.getclosurevars(execute).nonlocals.get("func", execute)
+    if queues := queues_of(function):
+        raise ValueError(
+            f"{name} sends its retries to the queue {min(queues)!r}, but a Huey instance is one "
+            "queue: remove queue=, or declare the task on an instance of its own"
+        )
+
+    def start(task: Task) -> Run:
+        task._frequent_failure = run = _HueyRun(function, name, huey, task)
+        return run
+
+    task_class.execute = supervise(execute, start)
+
+
+def _name(task_class: type) -> str:
+    return f"{task_class.__module__}.{task_class.__name__}"
+
+
+def _runs_key(task: Task) -> str:
+    return f"frequent_failure:runs:{task.id}"
+
+
+class _HueyRun(Run):
+    goes_on = False
+
+    def __init__(self, function: Any, name: str, huey: Huey, task: Task) -> None:
+        super().__init__(function, name, task.id, task.args, task.kwargs)
+        self._huey, self._task = huey, task
+
+    def count(self) -> int:
+        # In storage, as a message has no field for it: an extra keyword argument would break
+        # a worker that does not have this library yet.
+        huey, task = self._huey, self._task
+        task.eta = task.eta or normalize_time(delay=0, utc=huey.utc)
+        return int(huey.storage.incr(_runs_key(task)))
+
+    def retry(self, error: BaseException, wait: float, queue: str | None) -> Any:
+        return self._again(error, wait)
+
+    def leave(self, error: BaseException, ask: bool) -> Any:
+        return self._again(error, None) if self._task.retries else None
+
+    def _again(self, error: BaseException, wait: float | None) -> Any:
+        task = self._task
+        task.retries = max(task.retries - 1, 0)  # `RetryTask` would not spend the budget
+        if self._huey.immediate:  # which never reads its schedule
+            task.retry_delay, wait = 0, None
+        elif wait == 0 and not task.retry_delay:
+            wait = None  # straight to the queue
+        return RetryTask(str(error), delay=wait)
+
+    def stop(self, error: BaseException) -> None:
+        self._task.retries = 0
+
+    def discard(self, error: BaseException) -> Any:
+        self._task.on_error = None
+        return CancelExecution(discard_reason(error), retry=False)
+
+
+def _watch_executions(huey: Huey) -> None:
+    """Huey has no hook for a retry that it cannot publish."""
+    original_execute = huey.execute
+
+    def execute(task: Task, timestamp: Any = None) -> Any:
+        if isinstance(task, UnknownTask):
+            return put_back(huey, task)
+        try:
+            return original_execute(task, timestamp)
+        except Exception as fault:
+            if run := getattr(task, "_frequent_failure", None):
+                run.retry_was_lost(fault)
+            raise
+        finally:
+            # A task that has ever failed has an ETA, so few others pay for this round trip.
+            run = task.__dict__.pop("_frequent_failure", None)
+            if task.eta is not None and run is not None and not run.goes_on:
+                with log_and_suppress("forgetting a task's runs"):
+                    huey.storage.delete_counter(_runs_key(task))
+
+    huey.execute = execute

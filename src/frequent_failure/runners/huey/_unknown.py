@@ -1,0 +1,58 @@
+"""Puts back the tasks that a Huey worker does not know."""
+
+import random
+from datetime import timedelta
+from typing import Any
+
+from huey.api import Huey, Task
+from huey.exceptions import HueyException
+from huey.utils import normalize_time
+
+from .. import SINCE
+
+
+class UnknownTask(Task):  # type: ignore[misc]
+    """Carries a message that names an unknown task through the queue and the schedule."""
+
+    def __init__(self, message: Any, error: HueyException) -> None:
+        super().__init__(id=message.id, eta=message.eta, priority=message.priority)
+        self.message, self.error = message, error
+        self.name = str(error).removesuffix(" not found in TaskRegistry")  # perhaps a later step
+
+
+def admit_unknown_tasks(huey: Huey) -> None:
+    """Huey loses an unknown task as it decodes it, in the worker and in the scheduler alike."""
+    original_load, original_dump = huey.deserialize_task, huey.serialize_task
+
+    def deserialize_task(data: bytes) -> Task:
+        try:
+            task = original_load(data)
+        except HueyException as error:
+            if not (huey._frequent_failure and str(error).endswith("not found in TaskRegistry")):
+                raise
+            return UnknownTask(huey.serializer.deserialize(data), error)
+        task.kwargs.pop(SINCE, None)
+        return task
+
+    def serialize_task(task: Task) -> Any:
+        if isinstance(task, UnknownTask):
+            return huey.serializer.serialize(task.message)
+        return original_dump(task)
+
+    huey.deserialize_task, huey.serialize_task = deserialize_task, serialize_task
+
+
+def put_back(huey: Huey, task: UnknownTask) -> None:
+    if huey.ready_to_run(task):
+        unknown, kwargs = huey._frequent_failure, task.message.kwargs or {}
+        # The scheduler and idle workers both keep a one-second beat, so one worker can be first
+        # in line every time. Half the time, offer the job to the others while this one is busy.
+        if SINCE in kwargs and random.random() < 0.5:
+            huey.storage.enqueue(huey.serialize_task(task), task.priority)
+            return
+        since = unknown.since(kwargs.get(SINCE))
+        if (wait := unknown.wait(task.name, since, task.error)) is None:
+            raise task.error
+        task.message = task.message._replace(kwargs={**kwargs, SINCE: since})
+        task.eta = normalize_time(delay=timedelta(seconds=wait), utc=huey.utc)
+    huey.add_schedule(task)

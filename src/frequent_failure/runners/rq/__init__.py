@@ -1,0 +1,245 @@
+"""RQ: `install()`, in the worker's settings module.
+
+RQ has hooks only on a worker that one builds oneself, so this patches the base classes, as
+Sentry does. Subclasses of `Worker`, `Queue` and `Job` stay in force.
+"""
+
+import functools
+import inspect
+import math
+import multiprocessing
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import rq.scheduler
+from rq import Queue
+from rq.defaults import DEFAULT_FAILURE_TTL
+from rq.exceptions import DeserializationError
+from rq.worker import BaseWorker
+
+from .. import (
+    KEEP_UNKNOWN,
+    Duration,
+    Run,
+    UnknownJobs,
+    mark_as_echo,
+    mark_installed,
+    offer_redis,
+    supervise,
+)
+from ._unknown import put_back
+
+__all__ = ["install"]
+
+_RUNS = "frequent_failure_runs"
+_unknown: UnknownJobs | None = None
+
+
+def install(*, keep_unknown: Duration | None = KEEP_UNKNOWN) -> None:
+    """Let the decorators on jobs see and steer RQ's retries, in every worker of this process."""
+    global _unknown
+    mark_installed("rq")
+    first, _unknown = _unknown is None, UnknownJobs(keep_unknown, short_lived=True)
+    if first:
+        _patch(BaseWorker, "work", _work)
+        _patch(BaseWorker, "_start_scheduler", _start_scheduler)
+        _patch(BaseWorker, "perform_job", _perform_job)
+        _patch(BaseWorker, "_finalize_failure", _finalize_failure)
+        _patch(Queue, "run_job", _run_in_place)
+
+
+def _patch(owner: type, name: str, around: Callable[..., Any]) -> None:
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def method(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        return around(original, *args, **kwargs)
+
+    setattr(owner, name, method)
+
+
+def _work(original: Any, *args: Any, **kwargs: Any) -> Any:
+    call = inspect.signature(original).bind(*args, **kwargs)
+    call.arguments["with_scheduler"] = True  # without one a delayed retry never runs
+    offer_redis(args[0].connection.connection_pool)
+    return original(*call.args, **call.kwargs)
+
+
+def _start_scheduler(
+    original: Any, worker: Any, burst: bool = False, *args: Any, **kwargs: Any
+) -> None:
+    if not burst and multiprocessing.current_process().daemon:
+        raise RuntimeError(
+            "frequent_failure's install() runs RQ's scheduler, without which a delayed retry would "
+            "be stranded, and a daemon process cannot start it: pass daemon=False"
+        )
+    # One scheduler serves a queue. When its worker stops, as in a deploy, RQ takes ten minutes
+    # or more to find another. Have one standing by in each worker.
+    rq.scheduler.DEFAULT_SCHEDULER_FALLBACK_PERIOD = 2  # type: ignore[attr-defined]
+    original(worker, burst, *args, **kwargs)
+    if not burst and not worker.scheduler.acquired_locks:
+        worker.scheduler.start()
+
+
+def _perform_job(original: Any, worker: Any, job: Any, *args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    _supervise(job, retries=True)
+    return original(worker, job, *args, **kwargs)
+
+
+def _run_in_place(original: Any, queue: Any, job: Any) -> Any:
+    """A queue with `is_async=False` runs a job once, and hides its error from Sentry."""
+    __tracebackhide__ = True
+    _supervise(job, retries=False)
+    return original(queue, job)
+
+
+def _supervise(job: Any, retries: bool) -> None:
+    job.perform = functools.partial(_supervised, job, job.perform, retries)
+
+
+def _perform(job: Any, perform: Any, retries: bool) -> Any:
+    __tracebackhide__ = True
+    del job.perform
+    return perform()
+
+
+def _start(job: Any, perform: Any, retries: bool) -> Run | None:
+    try:
+        run = job._frequent_failure = _RqRun(job, retries)
+    except DeserializationError:  # `perform` is about to meet the same error
+        return None
+    return run
+
+
+_supervised = supervise(_perform, _start)
+
+
+class _RqRun(Run):
+    short_lived = True
+    discarded = is_listed = False
+    wait: float | None = None
+    queue: str | None = None
+
+    def __init__(self, job: Any, retries: bool) -> None:
+        super().__init__(None, _name(job), job.id, tuple(job.args), job.kwargs)
+        self._job, self._retries = job, retries
+        # Only a retry carries the count on, so a job that is repeated or requeued starts afresh.
+        self.runs: int = job.meta.pop(_RUNS, 0)
+        if self.runs:
+            job.save_meta()
+
+    @property
+    def function(self) -> object:
+        with suppress(Exception):  # a job that this worker lacks
+            # With nothing to schedule a retry, the job's rules act as a helper's do: in process.
+            return self._job.func if self._retries else None
+        return None
+
+    def count(self) -> int:
+        self.runs += 1
+        return self.runs
+
+    def retry(self, error: BaseException, wait: float, queue: str | None) -> Any:
+        self._job.retries_left = max(self._job.retries_left or 0, 1)
+        self.wait, self.queue = wait, queue
+        return self._unless_expired(error, wait)
+
+    def leave(self, error: BaseException, ask: bool) -> Any:
+        if not (self._retries and self._job.should_retry):
+            return None
+        return self._unless_expired(error, self._job.get_retry_interval())
+
+    def _unless_expired(self, error: BaseException, wait: float) -> Any:
+        self.is_listed = True
+        ttl = self._job.ttl
+        return None if ttl and 0 < ttl <= wait else error
+
+    def stop(self, error: BaseException) -> None:
+        self.is_listed = True
+        if self._job.retries_left:
+            self._job.retries_left = 0
+            self._job.connection.hset(self._job.key, "retries_left", 0)
+
+    def discard(self, error: BaseException) -> Any:
+        self.discarded = True
+        return error  # a job that returned would release its dependents
+
+
+def _name(job: Any) -> str:
+    if job.instance is None:
+        return str(job.func_name)
+    owner = job.instance if isinstance(job.instance, type) else type(job.instance)
+    return f"{owner.__module__}.{owner.__qualname__}.{job.func_name}"
+
+
+def _finalize_failure(
+    original: Any, worker: Any, job: Any, queue: Any, execution: Any, exc_info: Any
+) -> None:
+    run: _RqRun | None = vars(job).pop("_frequent_failure", None)
+    if run is None:
+        original(worker, job, queue, execution, exc_info)
+    elif run.discarded:
+        worker.cleanup_execution(job, pipeline := worker.connection.pipeline(), execution)
+        pipeline.execute()
+        if not job.is_canceled:
+            job.cancel()
+        job.cleanup(job.failure_ttl or DEFAULT_FAILURE_TTL)  # a cancelled job would stay for ever
+    elif not _waits_for_a_deploy(run, exc_info[1], worker, job, queue, execution):
+        _steer_retry(worker, job, run)
+        if run.is_listed:
+            worker.log.addFilter(_quieten_failure_line)
+        try:
+            original(worker, job, queue, execution, exc_info)
+        except Exception as fault:
+            run.retry_was_lost(fault)
+            raise
+        finally:
+            worker.log.removeFilter(_quieten_failure_line)
+
+
+def _waits_for_a_deploy(
+    run: _RqRun, error: BaseException, worker: Any, job: Any, *rest: Any
+) -> bool:
+    if _unknown is None or run.function is not None:
+        return False
+    if run.runs:  # a newer worker has run it before
+        job.meta[_RUNS] = run.runs
+    return put_back(_unknown, run.name, error, worker, job, *rest)
+
+
+def _quieten_failure_line(record: Any) -> bool:
+    """RQ logs a failure as text, so no hook could tell it from a bug's."""
+    return mark_as_echo(record) if "exception raised while executing" in str(record.msg) else True
+
+
+def _steer_retry(worker: Any, job: Any, run: _RqRun) -> None:
+    """On this object alone, so that the job's own intervals still hold for other errors."""
+    original = job.retry
+
+    def retry(queue: Any, pipeline: Any) -> None:
+        if run.runs:
+            job.meta[_RUNS] = run.runs
+        if run.wait is not None:
+            job.get_retry_interval = lambda: run.wait and _whole_second(run.wait) - time.time()
+        if run.queue:
+            queue = worker.queue_class(
+                run.queue, job.connection, job_class=worker.job_class, serializer=job.serializer
+            )
+            job.origin = run.queue
+        original(queue, pipeline)
+        try:
+            pipeline.execute()  # RQ is about to, but would only log a failure
+        except Exception as fault:
+            if not run.retry_was_lost(fault):
+                worker.log.exception("Worker %s: failed to persist job %s", worker.name, job.id)
+
+    job.retry = retry
+
+
+def _whole_second(wait: float) -> float:
+    """RQ rounds a time down, which would cut the wait short."""
+    return math.ceil(time.time() + wait) + 0.01

@@ -1,0 +1,53 @@
+"""Puts back the jobs that an RQ worker does not know."""
+
+import time
+from datetime import datetime, timezone
+from importlib import import_module
+from typing import Any
+
+from .. import SINCE, UnknownJobs
+
+
+def put_back(
+    unknown: UnknownJobs,
+    name: str,
+    error: BaseException,
+    worker: Any,
+    job: Any,
+    queue: Any,
+    execution: Any,
+) -> bool:
+    """Schedule the job again if this worker lacks it and it may still wait. Return whether so."""
+    if not (unknown and _is_unknown(job)):
+        return False
+    since = unknown.since(job.meta.pop(SINCE, None))
+    ttl = job.ttl if job.ttl and job.ttl > 0 else None
+    if (wait := unknown.wait(name, since, error, expires_in=ttl)) is None:
+        job.retries_left = 0  # or each of its retries would wait as long, and be reported, again
+        job.save()
+        return False
+    job.meta[SINCE] = since
+    with worker.connection.pipeline() as pipeline:
+        worker.cleanup_execution(job, pipeline, execution)
+        due = datetime.fromtimestamp(time.time() + wait, timezone.utc)
+        queue.schedule_job(job, due, pipeline=pipeline)
+        pipeline.execute()
+    worker._release_slot_safely(job)
+    return True
+
+
+def _is_unknown(job: Any) -> bool:
+    """RQ raises one error for a missing name and for a module that breaks as it is imported."""
+    if job.instance is not None:
+        return not hasattr(job.instance, job.func_name)
+    found, path = None, []
+    for part in job.func_name.split("."):
+        path.append(part)
+        if hasattr(found, part):
+            found = getattr(found, part)
+            continue
+        try:
+            found = import_module(".".join(path))
+        except Exception as error:
+            return isinstance(error, ModuleNotFoundError) and error.name == ".".join(path)
+    return False

@@ -1,0 +1,213 @@
+"""Taskiq: `install(broker)`."""
+
+import copy
+import functools
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any
+
+from taskiq import (
+    AsyncBroker,
+    BrokerMessage,
+    SimpleRetryMiddleware,
+    SmartRetryMiddleware,
+    TaskiqFormatter,
+    TaskiqMessage,
+    TaskiqMiddleware,
+)
+from taskiq.exceptions import NoResultError, UnknownTaskError
+from taskiq.kicker import AsyncKicker
+from taskiq.utils import maybe_awaitable
+
+from .. import (
+    KEEP_UNKNOWN,
+    SINCE,
+    Duration,
+    Run,
+    Supervision,
+    UnknownJobs,
+    for_filter,
+    mark_installed,
+    queues_of,
+)
+from ._delays import Delays
+
+__all__ = ["install"]
+
+_RETRIERS = (SimpleRetryMiddleware, SmartRetryMiddleware)
+# The brokers that route by the `queue_name` label.
+_ROUTERS = {"taskiq_redis", "taskiq_aio_pika"}
+
+
+def install(broker: AsyncBroker, *, keep_unknown: Duration | None = KEEP_UNKNOWN) -> None:
+    """Let the decorators on this broker's tasks see and steer Taskiq's retries."""
+    mark_installed("taskiq")
+    unknown = UnknownJobs(keep_unknown)
+    if (ours := _ours(broker)) is None:
+        broker.add_middlewares(ours := _Middleware(broker))
+    ours.unknown = unknown
+
+
+def _ours(broker: AsyncBroker) -> "_Middleware | None":
+    return next((each for each in broker.middlewares if isinstance(each, _Middleware)), None)
+
+
+def _retriers(broker: AsyncBroker) -> list[Any]:
+    return [each for each in broker.middlewares if isinstance(each, _RETRIERS)]
+
+
+def _filter(retrier: Any, task: Any) -> Any:
+    return task.labels.get("types_of_exceptions", retrier.types_of_exceptions)
+
+
+class _Middleware(TaskiqMiddleware):
+    unknown: UnknownJobs
+    _seen = 0
+
+    def __init__(self, broker: Any) -> None:
+        super().__init__()
+        self.delays = Delays(broker)
+        # An unknown task is dropped before any middleware runs, so we listen first.
+        broker.listen = functools.partial(self._listen, broker.listen)
+
+    def startup(self) -> None:
+        if _ROUTERS.isdisjoint(
+            base.__module__.partition(".")[0] for base in type(self.broker).__mro__
+        ):
+            for name, task in self.broker.get_all_tasks().items():
+                if queues := queues_of(task.original_func):
+                    raise ValueError(
+                        f"{name} sends its retries to the queue {min(queues)!r}, but "
+                        f"{type(self.broker).__name__} cannot route by name: remove queue="
+                    )
+
+    async def shutdown(self) -> None:
+        await self.delays.finish()
+
+    async def pre_execute(self, message: TaskiqMessage) -> TaskiqMessage:
+        if self._seen != len(self.broker.middlewares):  # some may be added after `install`
+            self._seen = len(self.broker.middlewares)
+            for retrier in _retriers(self.broker):
+                retrier.on_error = functools.partial(_unless_ours, retrier)
+        Supervision(_TaskiqRun(self, message)).__enter__()
+        return message
+
+    async def on_error(self, message: TaskiqMessage, result: Any, exception: BaseException) -> None:
+        supervision: Any = Supervision.current()
+        if supervision and isinstance(exception, Exception):
+            supervision.run.message, supervision.run.result = message, result
+            is_listed = supervision.takes(exception)
+            error = await supervision.settle(exception)
+            if is_listed:
+                result.error = error
+
+    def post_send(self, message: TaskiqMessage) -> None:
+        supervision: Any = Supervision.current()
+        if supervision and message.task_id == supervision.run.id:
+            supervision.run.sent_again = True
+
+    async def post_execute(self, message: TaskiqMessage, result: Any) -> None:
+        if supervision := Supervision.current():
+            supervision.__exit__()
+
+    async def _listen(self, original: Any) -> AsyncGenerator[Any, None]:
+        if not isinstance(self.broker.formatter, _DecodeOnce):
+            self.broker.formatter = _DecodeOnce(self.broker.formatter)
+        # Every worker gets a broadcast, so each that put it back would multiply it.
+        broadcasts = any("PubSub" in base.__name__ for base in type(self.broker).__mro__)
+        async with self.delays.running(), aclosing(original()) as deliveries:
+            async for delivery in deliveries:
+                if broadcasts or self.unknown.keep is None or not self._put_back(delivery):
+                    yield delivery
+
+    def _put_back(self, delivery: Any) -> bool:
+        ackable = not isinstance(delivery, bytes)
+        formatter: Any = self.broker.formatter
+        data = delivery.data if ackable else delivery
+        try:
+            message = formatter.original.loads(data)
+        except Exception:  # the receiver is about to meet the same error
+            return False
+        name = message.task_name
+        if self.broker.find_task(name) is not None:
+            formatter.keep(data, message)
+            return False
+        since = self.unknown.since(message.labels.get(SINCE))
+        if (wait := self.unknown.wait(name, since, UnknownTaskError(task_name=name))) is None:
+            return False
+        message.labels[SINCE] = str(since)
+
+        async def put_back() -> None:
+            await self.delays.kick(self.broker.formatter.dumps(message), wait)
+            if ackable:
+                await maybe_awaitable(delivery.ack())
+
+        self.delays.in_background(put_back())
+        return True
+
+
+class _DecodeOnce(TaskiqFormatter):
+    """Hands the receiver the messages that we had to decode before it."""
+
+    def __init__(self, original: TaskiqFormatter) -> None:
+        self.original = original
+        self._decoded: dict[bytes, TaskiqMessage] = {}
+
+    def keep(self, data: bytes, message: TaskiqMessage) -> None:
+        if len(self._decoded) < 1000:  # a receiver of the user's own may never ask for them
+            self._decoded[data] = message
+
+    def dumps(self, message: TaskiqMessage) -> BrokerMessage:
+        return self.original.dumps(message)
+
+    def loads(self, message: bytes) -> TaskiqMessage:
+        return self._decoded.pop(message, None) or self.original.loads(message)
+
+
+async def _unless_ours(retrier: Any, message: TaskiqMessage, result: Any, error: Any) -> None:
+    """A retry middleware hears of a listed error from `leave`, or not at all."""
+    if (supervision := Supervision.current()) is None or not supervision.takes(error):
+        await type(retrier).on_error(retrier, message, result, error)
+
+
+class _TaskiqRun(Run):
+    result: Any
+    sent_again = False
+
+    def __init__(self, middleware: _Middleware, message: TaskiqMessage) -> None:
+        self._broker, self._delays = middleware.broker, middleware.delays
+        self._task = self._broker.find_task(message.task_name)
+        function = self._task and self._task.original_func
+        args = tuple(message.args)
+        super().__init__(function, message.task_name, message.task_id, args, message.kwargs)
+        self.message = message
+        self._retries_before = message.labels.get("_retries", 0)
+
+    async def count(self) -> int:
+        return int(self._retries_before) + 1
+
+    async def retry(self, error: BaseException, wait: float, queue: str | None) -> Any:
+        message = self.message
+        labels = {**message.labels, "_retries": await self.count()}
+        labels.pop("delay", None)  # a broker that honours it would add it to our wait
+        if queue:
+            labels["queue_name"] = queue
+        # Through a kicker, so that the `pre_send` hooks run, but to a broker that waits.
+        broker: Any = copy.copy(self._broker)
+        broker.kick = functools.partial(self._delays.kick, wait=wait)
+        kicker: Any = AsyncKicker(message.task_name, broker, labels).with_task_id(message.task_id)
+        await kicker.kiq(*message.args, **message.kwargs)
+        return NoResultError()
+
+    async def leave(self, error: BaseException, ask: bool) -> Any:
+        result = self.result
+        for retrier in _retriers(self._broker):
+            named = tuple(_filter(retrier, self._task) or ())
+            shown = for_filter(error, lambda each: isinstance(each, named))  # noqa: B023
+            await type(retrier).on_error(retrier, self.message, result, shown)
+            if isinstance(result.error, NoResultError):
+                return result.error
+        return error if self.sent_again else None
+
+    async def discard(self, error: BaseException) -> Any:
+        return error  # stored as an error, so that a pipeline stops here

@@ -1,0 +1,170 @@
+import dataclasses
+import logging
+import sys
+import uuid
+
+import pytest
+import sentry_sdk
+import tenacity
+from helpers import (
+    HOUR,
+    ExceptionGroup,
+    Flaky,
+    calls,
+    captured,
+    chain,
+    in_a_thread,
+    logged,
+    outcomes,
+    scripted,
+    tag,
+)
+
+from frequent_failure import (
+    FrequentFailureError,
+    attempt,
+    before_send,
+    transient,
+)
+from frequent_failure._report.safety_net import MAX_HELD, unresolved
+
+
+def test_a_failure_that_kills_a_thread_is_reported_once_even_if_logged_first(events, failures):
+    def main():
+        raise captured(transient(Flaky)(scripted(Flaky)))
+
+    in_a_thread(main)
+    failures.exit()
+    assert (outcomes(events), chain(events[0])) == (
+        ["unhandled"],
+        ["Flaky"],
+    )
+
+
+def test_each_member_of_an_unhandled_group_is_counted_once(events, failures):
+    members = [captured(transient(Flaky)(scripted(Flaky))) for _ in range(2)]
+    in_a_thread(scripted(ExceptionGroup("tasks", members)))
+    failures.exit()
+    assert outcomes(events) == ["unhandled"]
+    if sys.version_info >= (3, 11):  # older SDKs do not look into the backport's groups
+        assert chain(events[0]).count("Flaky") == 2
+    assert [d.outcome for d in failures.decisions] == ["hidden"] * 2 + ["unhandled"] * 2
+
+
+def test_but_not_if_a_known_runner_will_retry(events):
+    def main():
+        with attempt(1, of=2):
+            transient(Flaky)(scripted(Flaky))()
+
+    in_a_thread(main)
+    assert events == []
+
+
+@pytest.mark.parametrize("reraise", [False, True])
+@pytest.mark.parametrize("tries", [3, 10])
+def test_tenacity_giving_up_is_reported_once(events, failures, reraise, tries):
+    retry = tenacity.retry(
+        stop=tenacity.stop_after_attempt(tries),
+        after=lambda state: sentry_sdk.capture_exception(state.outcome.exception()),
+        reraise=reraise,
+    )
+    captured(retry(transient(Flaky)(scripted(Flaky))))
+    failures.exit()
+    assert outcomes(events) == ["gave_up" if tries == 3 else "still_failing"]
+    assert chain(events[0])[0] == "Flaky"
+
+
+def test_ten_in_a_row_are_reported_and_then_each_hour(events, clock):
+    job = transient(Flaky)(scripted(Flaky))
+    for _ in range(30):
+        captured(job)
+    assert [tag(event, "attempts") for event in events] == ["10"]
+    clock(HOUR)
+    captured(job)
+    captured(job)
+    assert outcomes(events) == ["still_failing"] * 2
+
+
+def test_a_success_resets_the_count(events):
+    job = transient(Flaky, report_after=3)(scripted(*[Flaky, Flaky, "done"] * 5))
+    for _ in range(15):
+        captured(job)
+    assert events == []
+
+
+def test_an_hour_of_failures_is_reported_though_nobody_captures_them(events, clock):
+    job = transient(Flaky)(scripted(Flaky))
+    for _ in range(2):
+        with pytest.raises(FrequentFailureError):
+            job()
+        clock(HOUR)
+    assert outcomes(events) == ["still_failing"]
+
+
+def test_a_batch_that_moves_on_is_one_report_with_a_count(events, failures):
+    job = transient(Flaky)(scripted(Flaky, "done", Flaky, Flaky, "done"))
+    for customer in ("a", "b", "c", "d", "d"):
+        logged(job, customer)
+    failures.exit()
+    failures.exit()
+    assert [(tag(e, "outcome"), calls(e), chain(e)) for e in events] == [
+        ("unresolved", 2, ["Flaky"])
+    ]
+
+
+def test_the_first_call_an_hour_later_reports_only_what_is_that_old(events, clock):
+    job = transient(Flaky)(scripted(Flaky, "done", Flaky, "done"))
+    captured(job, "old")
+    captured(job, "other")
+    clock(HOUR - 10)
+    captured(job, "young")
+    assert events == []
+    clock(10)
+    captured(job, "other")
+    assert [calls(event) for event in events] == [1]
+
+
+def test_arguments_are_compared_by_value_as_they_were(failures):
+    @transient(Flaky)
+    def job(row, fresh=True):
+        if row["id"] in failing:
+            raise Flaky
+
+    row, failing = {}, {1, 2}
+    for row["id"] in (1, 2, 3):
+        captured(job, row)
+    failing.clear()
+    captured(job, row={"id": 1}, fresh=True)
+    failures.exit()
+    assert [calls(event) for event in failures.events] == [1]
+
+
+def test_objects_are_compared_as_they_compare_themselves(failures):
+    @dataclasses.dataclass
+    class Order:
+        number: int
+        parent: object = None
+
+    def arguments(number):
+        order = Order(number)
+        order.parent = order
+        return order, uuid.UUID(int=1), failures.events.append
+
+    job = transient(Flaky)(scripted(Flaky, Flaky, Flaky, "done"))
+    for given in arguments(1), arguments(2), [object()], arguments(1), [object()]:
+        captured(job, *given)
+    failures.exit()
+    assert [calls(event) for event in failures.events] == [2]
+
+
+def test_what_is_held_is_bounded_and_still_counted(failures, caplog):
+    caplog.set_level(logging.ERROR)
+    job = transient(Flaky, report_after=None)(scripted(Flaky))
+    for customer in range(MAX_HELD + 50):
+        try:
+            job(customer)
+        except FrequentFailureError as error:
+            assert before_send({}, {"exc_info": (None, error, None)}) is None
+    assert len(unresolved[job.__frequent_failure__][None].held) == MAX_HELD
+    failures.exit()
+    assert [calls(event) for event in failures.events] == [MAX_HELD + 50]

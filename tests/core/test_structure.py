@@ -1,0 +1,59 @@
+import ast
+import graphlib
+from pathlib import Path
+
+from helpers import (
+    run_python,
+)
+
+import frequent_failure
+
+
+def test_importing_the_package_loads_no_third_party_package_nor_asyncio():
+    result = run_python("""
+        import sys
+        before = set(sys.modules)
+        import frequent_failure
+        frequent_failure.retry_on()(frequent_failure.transient()(print))
+        loaded = {name.partition(".")[0] for name in set(sys.modules) - before}
+        print(*loaded - (sys.stdlib_module_names - {"asyncio"}))
+    """)
+    assert result.stdout.split() == ["frequent_failure"]
+
+
+PACKAGE = Path(frequent_failure.__file__).parent
+#: A module may import from its own layer and those after it.
+LAYERS = "_execute _report _sentry _error _rules _classify _storage _base".split()  # noqa: SIM905
+
+
+def imports(path):
+    """The modules of this package that a file imports from, as tuples of their parts."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom) and node.level:
+            base = path.relative_to(PACKAGE).parts[: -node.level]
+            base += tuple(node.module.split(".")) if node.module else ()
+            for alias in node.names:
+                is_module = PACKAGE.joinpath(*base, f"{alias.name}.py").exists()
+                yield (*base, alias.name) if is_module else base
+
+
+def module_of(path):
+    return (
+        path.relative_to(PACKAGE).with_suffix("").parts[: -1 if path.stem == "__init__" else None]
+    )
+
+
+def test_imports_go_one_way():
+    graph = {module_of(path): set(imports(path)) for path in PACKAGE.rglob("*.py")}
+    for number, layer in enumerate(LAYERS):
+        used = {name[0] for module in graph if module[:1] == (layer,) for name in graph[module]}
+        assert used <= set(LAYERS[number:]), layer
+    core = {name: used for name, used in graph.items() if name and name[0] in LAYERS}
+    assert len(list(graphlib.TopologicalSorter(core).static_order())) == len(core)
+
+
+def test_adapters_and_client_rules_use_only_public_names():
+    plugins = ["runners/[a-z]*.py", "runners/*/*.py", "clients/_[a-z]*.py"]
+    for path in (path for pattern in plugins for path in PACKAGE.glob(pattern)):
+        own = module_of(path)[:2]
+        assert {name for name in imports(path) if name[:2] != own} <= {(), own[:1]}, path

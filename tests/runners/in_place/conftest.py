@@ -1,0 +1,33 @@
+import celery
+import dramatiq
+import huey as hueys
+import pytest
+from dramatiq.brokers.stub import StubBroker
+
+from frequent_failure.runners import celery as celery_adapter
+from frequent_failure.runners import dramatiq as dramatiq_adapter
+from frequent_failure.runners import huey as huey_adapter
+
+
+@pytest.fixture
+def app():
+    app = celery.Celery(broker="memory://", backend="cache+memory://", set_as_current=False)
+    celery_adapter.install(app)
+    return app
+
+
+@pytest.fixture
+def broker():
+    broker = StubBroker()
+    dramatiq_adapter.install(broker)
+    worker = dramatiq.Worker(broker, worker_timeout=20, worker_threads=1)
+    worker.start()
+    yield broker
+    worker.stop()
+
+
+@pytest.fixture
+def huey():
+    huey = hueys.MemoryHuey()
+    huey_adapter.install(huey)
+    return huey

@@ -1,0 +1,49 @@
+import time
+
+import dramatiq
+import pytest
+import taskiq
+from celery.exceptions import Ignore, SoftTimeLimitExceeded
+from helpers import (
+    Flaky,
+    captured,
+    outcomes,
+    scripted,
+)
+from huey.exceptions import TaskLockedException
+from rq.timeouts import JobTimeoutException
+
+from frequent_failure import discard_on, retry_on, transient
+from frequent_failure.runners import UnknownJobs
+
+
+@pytest.mark.parametrize(
+    "signal",
+    [Ignore, SoftTimeLimitExceeded, dramatiq.Retry, TaskLockedException, JobTimeoutException],
+)
+def test_control_flow_passes_through_a_plain_call_and_cannot_be_listed(failures, signal):
+    assert type(captured(discard_on(Exception)(scripted(signal)))) is signal
+    with pytest.raises(TypeError, match="always passes through"):
+        retry_on(signal)
+
+
+def test_a_decorator_above_the_task_is_refused(app, broker, huey):
+    declarers = (
+        app.task(shared=False),
+        dramatiq.actor(broker=broker),
+        huey.task(),
+        taskiq.InMemoryBroker().task,
+    )
+    for declare in declarers:
+        for rule in (transient, retry_on(Flaky)):
+            with pytest.raises(TypeError, match="move it below"):
+                rule(declare(scripted(1)))
+            broker.actors.clear()
+            huey._registry._registry.clear()
+
+
+def test_an_unknown_job_is_offered_less_and_less_often(failures):
+    unknown, now = UnknownJobs(86400), time.time()
+    waits = [unknown.wait("job", now - age, KeyError()) for age in (0, 60, 899, 900, 5000, 86400)]
+    assert waits == [*(pytest.approx(wait, rel=0.12) for wait in (5, 30, 180, 180, 180)), None]
+    assert outcomes(failures.events) == ["still_failing", "gave_up"]

@@ -1,0 +1,108 @@
+import celery
+import pytest
+from celery.app.trace import build_tracer
+from helpers import (
+    Flaky,
+    Gone,
+    captured,
+    is_wrapper,
+    outcomes,
+    scripted,
+)
+
+from frequent_failure import discard_on, retry_on, transient
+from frequent_failure.runners import celery as celery_adapter
+
+
+def test_a_direct_call_is_a_plain_call(app, failures):
+    job = scripted(Flaky)
+    assert is_wrapper(captured(app.task(transient(Flaky)(job))))
+    failures.exit()
+    assert (len(job.runs), outcomes(failures.events)) == (1, ["unresolved"])
+
+
+@pytest.mark.parametrize("propagates", [False, True])
+@pytest.mark.parametrize("rule", [transient(Flaky), retry_on(Flaky, attempts=4)])
+def test_an_eager_task_retries_in_place(app, failures, rule, propagates):
+    app.conf.update(task_always_eager=True, task_eager_propagates=propagates)
+    heals, dies = scripted(Flaky, Flaky, "done"), scripted(Flaky)
+    assert app.task(name="heals", shared=False)(rule(heals)).delay().get() == "done"
+    with pytest.raises(Flaky):
+        app.task(name="dies", shared=False)(rule(dies)).delay().get()
+    assert (len(dies.runs), outcomes(failures.events)) == (4, ["gave_up"])
+
+
+def test_an_eager_chain_stops_at_a_discard(app, failures):
+    after = scripted("done")
+    first = app.task(name="first", shared=False)(discard_on(Gone)(scripted(Gone)))
+    (first.si() | app.task(name="after", shared=False)(after).si()).apply()
+    assert (after.runs, failures.events) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("options", "runs"),
+    [
+        ({"autoretry_for": (Flaky,), "retry_kwargs": {"max_retries": 1}}, 2),
+        ({"autoretry_for": (Exception,), "dont_autoretry_for": (Flaky,)}, 1),
+        ({"throws": (Flaky,)}, 1),
+        ({"throws": (Flaky,), "autoretry_for": (Flaky,)}, 4),
+    ],
+)
+def test_its_filters_judge_the_original(app, failures, options, runs):
+    job = scripted(Flaky)
+    app.task(shared=False, **options)(transient(Flaky)(job)).apply()
+    assert (len(job.runs), outcomes(failures.events)) == (runs, ["gave_up"])
+
+
+def test_transient_keeps_the_tasks_backoff(app, failures):
+    waits = []
+
+    class Base(celery.Task):
+        def on_retry(self, error, task_id, args, kwargs, info):
+            waits.append(info.exception.exc.when)
+
+    options = {"retry_backoff": 2, "retry_backoff_max": 5, "retry_jitter": False}
+    app.task(base=Base, shared=False, **options)(transient(Flaky)(scripted(Flaky))).apply()
+    assert waits == [2, 4, 5]
+
+
+def test_a_limit_that_the_task_sets_itself_holds(app, failures):
+    @app.task(bind=True, max_retries=None, shared=False)
+    @transient(Flaky)
+    def job(self):
+        self.retry(exc=Flaky(), max_retries=1)
+
+    job.apply()
+    assert [(d.outcome, d.attempt) for d in failures.decisions] == [("gave_up", 2)]
+
+
+def test_delay_still_checks_arguments(app):
+    @app.task(bind=True, shared=False)
+    @transient
+    def job(self, user_id):
+        pass
+
+    with pytest.raises(TypeError, match="user_id"):
+        job.delay()
+
+
+@pytest.mark.parametrize("backend", ["cache+memory://", "file://{}"])
+def test_a_discard_is_final_on_any_backend(failures, tmp_path, backend):
+    app = celery.Celery(backend=backend.format(tmp_path), set_as_current=False)
+    celery_adapter.install(app)
+    task = app.task(shared=False)(discard_on(Gone)(scripted(Gone)))
+    after = task.si().set(task_id="after")
+    build_tracer(task.name, task, app=app)("id", (), {}, {"id": "id", "chain": [after]})
+    assert [app.AsyncResult(each).state for each in ("id", "after")] == ["REVOKED"] * 2
+
+
+def test_a_class_based_task_is_supervised(app, failures):
+    class Job(celery.Task):
+        name, autoretry_for = "job", (Flaky,)
+
+        @retry_on(Flaky, attempts=2)
+        def run(self):
+            raise Flaky
+
+    assert type(app.register_task(Job()).apply().result) is Flaky
+    assert [decision.outcome for decision in failures.decisions] == ["hidden", "gave_up"]

@@ -1,0 +1,97 @@
+import time
+
+import pytest
+import rq
+from helpers import (
+    Flaky,
+    outcomes,
+    run_python,
+)
+
+from frequent_failure import transient
+from frequent_failure.runners import rq as rq_adapter
+
+rq_runs = []
+
+
+@transient(Flaky)
+def rq_job():
+    rq_runs.append(time.time())
+    raise Flaky
+
+
+@pytest.fixture
+def queue(redis_server, monkeypatch):
+    rq_adapter.install()
+    rq_runs.clear()
+    # A worker that ends at once may wait a minute for the thread that listens for commands.
+    monkeypatch.setattr(rq.SimpleWorker, "subscribe", lambda worker: None)
+    return rq.Queue(connection=redis_server.client())
+
+
+def work(queue):
+    rq.SimpleWorker([queue], connection=queue.connection).work(burst=True)
+
+
+def test_a_queue_that_runs_jobs_in_place_reports_them(failures, queue):
+    rq.Queue(connection=queue.connection, is_async=False).enqueue(rq_job, retry=rq.Retry(3))
+    assert (len(rq_runs), outcomes(failures.events)) == (1, ["gave_up"])
+
+
+def test_transient_keeps_the_jobs_intervals(failures, queue):
+    job = queue.enqueue(rq_job, retry=rq.Retry(2, interval=[0, 600]))
+    work(queue)
+    due = queue.scheduled_job_registry.get_scheduled_time(job).timestamp()
+    assert (len(rq_runs), failures.events) == (2, [])
+    assert due == pytest.approx(rq_runs[1] + 600, abs=10)
+
+
+def test_a_requeued_job_counts_afresh(failures, queue):
+    job = queue.enqueue(rq_job, retry=rq.Retry(1))
+    work(queue)
+    rq.requeue_job(job.id, queue.connection)
+    work(queue)
+    assert [decision.attempt for decision in failures.decisions] == [1, 2, 1]
+
+
+@pytest.mark.parametrize(
+    ("name", "waits"),
+    [("absent.job", True), ("fine.absent", True), ("broken.job", False), ("bad.job", False)],
+)
+def test_a_missing_job_waits_and_a_broken_module_fails(
+    failures, queue, tmp_path, monkeypatch, name, waits
+):
+    for module, code in {"fine": "", "broken": "import absent", "bad": "int('x')"}.items():
+        (tmp_path / f"{module}.py").write_text(code)
+    monkeypatch.syspath_prepend(tmp_path)
+    job = queue.enqueue(name)
+    work(queue)
+    assert job.get_status() == ("scheduled" if waits else "failed")
+
+
+def test_an_unknown_job_that_is_given_up_is_not_retried(failures, queue):
+    rq_adapter.install(keep_unknown=0)
+    job = queue.enqueue("absent.job", retry=rq.Retry(3))
+    work(queue)
+    assert (job.get_status(), outcomes(failures.events)) == ("failed", ["gave_up"])
+
+
+def test_forks_thin_a_flood_together_in_the_queues_redis(redis_server, sink):
+    result = run_python(f"""
+        import redis, rq, sentry_sdk
+        from frequent_failure import before_send, transient
+        from frequent_failure.runners.rq import install
+        install()
+        sentry_sdk.init({sink.dsn!r}, before_send=before_send, default_integrations=False)
+
+        @transient
+        def job():
+            raise ConnectionError
+
+        queue = rq.Queue(connection=redis.Redis.from_url({redis_server.url!r}))
+        for _ in range(15):
+            queue.enqueue("__main__.job")
+        rq.Worker.subscribe = lambda worker: None
+        rq.Worker([queue], connection=queue.connection).work(burst=True)
+    """)
+    assert outcomes(sink.events) == ["gave_up"] * 10, result.stderr
