@@ -101,10 +101,10 @@ class Upstream(_Server):
 
 
 class Sink(_Server):
-    """Keeps the error events that the SDK posts to `dsn`."""
+    """Keeps the error events and cron check-ins that the SDK posts to `dsn`."""
 
     def __init__(self):
-        self.events = []
+        self.events, self.check_ins = [], []
         super().__init__()
         self.dsn = f"http://key@127.0.0.1:{self.server_port}/1"
 
@@ -119,6 +119,6 @@ class Sink(_Server):
             body = brotli.decompress(body)
         _, *items = body.splitlines()
         for header, payload in zip(items[::2], items[1::2], strict=False):
-            if json.loads(header)["type"] == "event":
-                self.events.append(json.loads(payload))
+            kept = {"event": self.events, "check_in": self.check_ins}
+            kept.get(json.loads(header)["type"], []).append(json.loads(payload))
         return 200, {}

@@ -33,6 +33,7 @@ def events(request, failures):
         transport=fixture_client.transport,
         integrations=integrations,
         auto_enabling_integrations=False,
+        attach_stacktrace=False,  # pytest's own stack takes long to write out
         before_send=None if request.param == "integration" else before_send,
     )
     sentry_sdk.get_global_scope().set_client(client)

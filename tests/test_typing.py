@@ -18,6 +18,9 @@ async def stacked(user_id: int, *, fresh: bool = False) -> str: return ""
 @retry_on(OSError, wait=tenacity.wait_fixed(1))
 def one_class(user_id: int) -> str: return ""
 
+@retry_on(OSError, then="discard")
+def optional(user_id: int) -> str: return ""
+
 class Client:
     @discard_on(KeyError)
     def method(self, user_id: int) -> str: return ""
@@ -27,6 +30,7 @@ class Client:
 
 async def main() -> None:
     assert_type(bare(1), str)
+    assert_type(optional(1), str | None)
     assert_type(one_class(1), str)
     assert_type(await stacked(1, fresh=True), str)
     assert_type(Client().method(1), str | None)

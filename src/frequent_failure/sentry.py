@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import sentry_sdk
 from sentry_sdk.integrations import Integration
 
-from ._report.filter import before_send
+from ._report.filter import judge
 
 if TYPE_CHECKING:
     from sentry_sdk.types import Event, Hint
@@ -28,6 +28,7 @@ class FrequentFailureIntegration(Integration):
 
 
 def _process(event: "Event", hint: "Hint") -> "Event | None":
+    __tracebackhide__ = True
     if sentry_sdk.get_client().get_integration(FrequentFailureIntegration) is None:
         return event
-    return before_send(event, hint)
+    return judge(event, hint, is_processed=False)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from ._base.records import Decision
-from ._report import safety_net
+from ._report import alarm, deferred, safety_net
 from ._report.filter import before_send
 from ._report.settings import settings
 
@@ -26,13 +26,19 @@ __all__ = ["Failures", "failures"]
 @dataclass
 class Failures:
     #: The events that Sentry would have received.
-    events: list[dict[str, Any]] = field(default_factory=list)
+    #: Out of the repr, or each event's variables would hold all the earlier ones.
+    events: list[dict[str, Any]] = field(default_factory=list, repr=False)
     #: Every decision, as `configure(on_failure=...)` gets it.
     decisions: list[Decision] = field(default_factory=list)
 
     def exit(self) -> None:
         """Report what would be reported if the process ended now."""
-        safety_net.report_all()
+        alarm.send_all()
+
+
+def _forget() -> None:
+    safety_net.reset()
+    deferred.reset()
 
 
 @pytest.fixture
@@ -58,12 +64,12 @@ def failures() -> Iterator[Failures]:
     their_client, their_settings = scope.client, dict(vars(settings))
     scope.set_client(client)
     settings.for_a_test(seen.decisions.append)
-    safety_net.reset()
+    _forget()
     try:
         with sentry_sdk.isolation_scope():
             yield seen
     finally:
-        safety_net.reset()
+        _forget()
         vars(settings).update(their_settings)
         scope.set_client(their_client)
         client.close()

@@ -72,6 +72,8 @@ async def async_generator():
         (lambda: retry_on(wait="longer"), "exponentially_longer"),
         (lambda: retry_on(wait=tenacity.wait_fixed), "wait_fixed"),
         (lambda: retry_on(jitter=15), "from 0 to 1"),
+        (lambda: retry_on(then="ignore"), "'report' or 'discard'"),
+        (lambda: retry_on(in_between, jitter=0), "when="),
         (lambda: retry_on(queue=""), "name of a queue"),
         (lambda: retry_on(on_give_up="tell"), "function of"),
         (lambda: discard_on(), "needs the errors"),

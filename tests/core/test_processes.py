@@ -43,3 +43,40 @@ def test_a_process_that_ends_leaves_one_report(sink, code, expected):
     assert [event["fingerprint"][1:] for event in sink.events] == [
         ["__main__.job", "ConnectionError"]
     ]
+
+
+WAITS = "os.kill(os.getpid(), signal.SIGTERM); time.sleep(20)"
+HANDLER = "signal.signal(signal.SIGTERM, lambda *_: {}); "
+
+
+@pytest.mark.parametrize(
+    ("code", "status"),
+    [
+        ("caught(); " + WAITS, -15),
+        ("thread = threading.Thread(target=caught); thread.start(); thread.join(); " + WAITS, -15),
+        (HANDLER.format("os._exit(3)") + "caught(); " + WAITS, 3),
+        ("caught(); " + HANDLER.format("sys.exit(4)") + WAITS, 4),
+        (
+            "caught(); c = fork.Process(target=time.sleep, args=[20]); c.start(); c.terminate(); "
+            "c.join(); time.sleep(0.3); sys.exit(-c.exitcode)",
+            15,
+        ),
+    ],
+    ids=["default", "in a thread", "their handler", "their later handler", "a child's"],
+)
+def test_sigterm_sends_what_is_held_and_then_does_what_it_would_have(sink, code, status):
+    result = run_python(f"{SCRIPT}import signal, threading, time; {code}", DSN=sink.dsn)
+    assert (result.returncode, outcomes(sink.events)) == (status, ["unresolved"]), result.stderr
+
+
+def test_a_handler_that_is_set_while_a_failure_is_held_outlasts_it(sink):
+    code = """
+import signal, threading, time
+from frequent_failure._report import alarm
+caught()
+signal.signal(signal.SIGTERM, lambda *_: os._exit(5))
+alarm.send_all()
+while any(thread.name == "frequent_failure" for thread in threading.enumerate()):
+    time.sleep(0.1)
+"""
+    assert run_python(SCRIPT + code + WAITS, DSN=sink.dsn).returncode == 5

@@ -10,6 +10,7 @@ from helpers import (
     both_kinds,
     call,
     captured,
+    decided,
     is_wrapper,
     outcomes,
     scripted,
@@ -196,3 +197,31 @@ def test_a_group_is_transient_only_if_every_leaf_is(failures):
     assert outcome(Gone(), Flaky()) is FrequentFailureError
     assert outcome(Gone(), Gone()) is type(None)
     assert outcome(Flaky(), ExceptionGroup("g", [KeyError()])) is ExceptionGroup
+
+
+@pytest.mark.parametrize("then", ["discard", " Discard "])
+def test_a_job_may_be_discarded_when_it_runs_out_of_attempts(events, failures, then):
+    told = []
+    rule = retry_on(Flaky, attempts=2, then=then, on_give_up=lambda job, error: told.append(error))
+    assert (rule(scripted(Flaky))(), len(told), events) == (None, 1, [])
+    with attempt(1, of=1):
+        assert rule(scripted(Flaky))() is None
+    assert decided(failures) == [("hidden", 1), ("discarded", 2), ("discarded", 1)]
+
+
+@pytest.mark.parametrize("hook", ["wrapper", "original"])
+def test_what_a_healed_job_met_is_news_when_another_dies_of_it(events, hook):
+    error, kept = Flaky(), []
+    helper = transient(Flaky)(scripted(error))
+
+    def meets():
+        try:
+            helper()
+        except Flaky as wrapper:
+            kept.append(wrapper if hook == "wrapper" else error)
+            raise
+
+    with attempt(1, of=2):
+        captured(transient(Flaky)(meets))
+    captured(scripted(kept[0]))
+    assert outcomes(events) == [None]

@@ -1,7 +1,10 @@
 import dataclasses
+import gc
+import json
 import logging
 import sys
 import uuid
+import weakref
 
 import pytest
 import sentry_sdk
@@ -19,6 +22,9 @@ from helpers import (
     scripted,
     tag,
 )
+from hypothesis import given
+from hypothesis import strategies as st
+from loopback import wait_for
 
 from frequent_failure import (
     FrequentFailureError,
@@ -26,7 +32,8 @@ from frequent_failure import (
     before_send,
     transient,
 )
-from frequent_failure._report.safety_net import MAX_HELD, unresolved
+from frequent_failure._report.arguments import MAX_VALUES, key_of
+from frequent_failure._report.safety_net import HOLD_FOR, MAX_HELD, unresolved
 
 
 def test_a_failure_that_kills_a_thread_is_reported_once_even_if_logged_first(events, failures):
@@ -112,11 +119,11 @@ def test_a_batch_that_moves_on_is_one_report_with_a_count(events, failures):
     ]
 
 
-def test_the_first_call_an_hour_later_reports_only_what_is_that_old(events, clock):
+def test_the_first_call_ten_minutes_later_reports_only_what_is_that_old(events, clock):
     job = transient(Flaky)(scripted(Flaky, "done", Flaky, "done"))
     captured(job, "old")
     captured(job, "other")
-    clock(HOUR - 10)
+    clock(HOLD_FOR - 10)
     captured(job, "young")
     assert events == []
     clock(10)
@@ -151,8 +158,8 @@ def test_objects_are_compared_as_they_compare_themselves(failures):
         return order, uuid.UUID(int=1), failures.events.append
 
     job = transient(Flaky)(scripted(Flaky, Flaky, Flaky, "done"))
-    for given in arguments(1), arguments(2), [object()], arguments(1), [object()]:
-        captured(job, *given)
+    for each in arguments(1), arguments(2), [object()], arguments(1), [object()]:
+        captured(job, *each)
     failures.exit()
     assert [calls(event) for event in failures.events] == [2]
 
@@ -168,3 +175,64 @@ def test_what_is_held_is_bounded_and_still_counted(failures, caplog):
     assert len(unresolved[job.__frequent_failure__][None].held) == MAX_HELD
     failures.exit()
     assert [calls(event) for event in failures.events] == [MAX_HELD + 50]
+
+
+def test_a_quiet_process_reports_within_ten_minutes_and_from_the_calls_own_scope(events, clock):
+    for customer in ("ann", "bob"):
+        with sentry_sdk.isolation_scope() as scope:
+            scope.set_tag("customer", customer)
+            captured(transient(Flaky)(scripted(Flaky)))
+    clock(600)
+    wait_for(lambda: len(events) == 2)
+    assert [event["tags"]["customer"] for event in events] == ["ann", "bob"]
+
+
+def test_few_arguments_are_kept_alive(failures, caplog):
+    class Document:
+        pass
+
+    @transient(Flaky, report_after=None)
+    def job(document):
+        raise Flaky
+
+    alive = weakref.WeakSet()
+    for _ in range(50):
+        alive.add(document := Document())
+        captured(job, document)
+    gc.collect()
+    assert len(alive) <= 4
+    failures.exit()
+    assert calls(failures.events[0]) == 50
+
+
+def test_little_of_a_large_argument_is_read(failures):
+    class Counted:
+        reads = 0
+
+        def __hash__(self):
+            Counted.reads += 1
+            return 0
+
+    job = transient(Flaky)(scripted(Flaky, "done"))
+    captured(job, 1)
+    job([Counted()] * 100_000)
+    assert 0 < Counted.reads <= MAX_VALUES
+
+
+@pytest.mark.parametrize("large", [[*range(50_000)], "x" * 20_000_000], ids=["list", "text"])
+def test_what_is_too_large_to_read_is_equal_only_to_itself(large):
+    other = large[:-1] + large[:1] if isinstance(large, list) else large[:-1] + "y"
+    assert key_of(None, (large,), {}) == key_of(None, (large,), {}) != key_of(None, (other,), {})
+
+
+documents = st.recursive(
+    st.none() | st.integers(-3, 3) | st.text("ab", max_size=2),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text("ab"), inner, max_size=3),
+)
+
+
+@given(documents, documents)
+def test_data_that_is_rebuilt_from_json_is_the_same_call_and_no_other_is(one, other):
+    rebuilt = json.loads(json.dumps(other, sort_keys=True))
+    assert (key_of(None, (one,), {}) == key_of(None, (rebuilt,), {})) == (one == other)
+    assert key_of(None, (other,), {}) == key_of(None, (rebuilt,), {})

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from frequent_failure._base.text import LIMIT, scrub
+from frequent_failure._base.redaction import LIMIT, scrub
 
 
 @pytest.mark.parametrize(
@@ -16,11 +16,31 @@ from frequent_failure._base.text import LIMIT, scrub
         ("http://h/a?q=a b&key=1 failed", "http://h/a?q=[redacted]&key=[redacted] failed"),
         ("http://h/a?bare", "http://h/a?[redacted]"),
         ("http://h/#access_token=1", "http://h/#access_token=[redacted]"),
+        (
+            '{"url":"https://a.test/?page=2","error":"quota","by":"ann@a.test"}',
+            '{"url":"https://a.test/?page=[redacted]","error":"quota","by":"ann@a.test"}',
+        ),
+        ("{'url':'https://a.test/?k=2','e':'x'}", "{'url':'https://a.test/?k=[redacted]','e':'x'}"),
+        ('["https://a.test","ann@a.test"]', '["https://a.test","ann@a.test"]'),
+        ("<u>http://h/?k=v</u><e>quota</e>", "<u>http://h/?k=[redacted]</u><e>quota</e>"),
+        ("https://hooks.slack.com/services/T0/B0/x y", "https://hooks.slack.com/[redacted] y"),
+        ("with url: /services/T0/B0/x (Caused", "with url: /services/[redacted] (Caused"),
+        ("https://h/api/webhooks/12/ab", "https://h/api/webhooks/[redacted]"),
+        ("https://h/bot123456:AbC-dEf_123/send", "https://h/[redacted]/send"),
+        ("https://h/v1/payment-intents-and-more/42", "https://h/v1/payment-intents-and-more/42"),
+        ("host=db password=s3c;r&t,x port=1", "host=db password=[redacted] port=1"),
+        ("user=ann password='a b' port=1", "user=ann password='[redacted]' port=1"),
+        ('{"api_key": "abc", "n": 1}', '{"api_key": "[redacted]", "n": 1}'),
+        ("Authorization: Bearer abcdef.ghi sent", "Authorization: Bearer [redacted] sent"),
+        ("{'Authorization': 'Basic YW5uOnB3'}", "{'Authorization': 'Basic [redacted]'}"),
+        ("Illegal header value b'Bearer sk-12\\n'", "Illegal header value b'Bearer [redacted]\\n'"),
+        ("the bearer token is missing", "the bearer token is missing"),
+        ("password authentication failed", "password authentication failed"),
         ("http://h:80/users/@me", "http://h:80/users/@me"),
         ("Is it running? Ask ann@example.org #1", "Is it running? Ask ann@example.org #1"),
     ],
 )
-def test_url_secrets_are_removed_and_nothing_else(text, clean):
+def test_secrets_are_removed_and_nothing_else(text, clean):
     assert scrub(text) == clean
     assert scrub(clean) == clean
 

@@ -1,5 +1,6 @@
 import json
 import multiprocessing
+import re
 import signal
 import socket
 import sqlite3
@@ -10,6 +11,7 @@ import time
 from contextlib import closing
 
 import pytest
+import requests
 from helpers import Flaky, Gone, captured, run_python, scripted
 from loopback import wait_for
 
@@ -144,9 +146,25 @@ def test_a_failure_that_turns_out_final_is_not_also_hidden(failures, url, report
     assert [(row["hidden"], row["gave_up"]) for row in rows(report, url)] == [(0, 1)]
 
 
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [("503", "503 from 127.0.0.1"), ("drop", "RemoteDisconnected from 127.0.0.1")],
+)
+def test_the_stored_message_is_none_of_the_exceptions_text(
+    failures, url, upstream, script, message
+):
+    configure(ledger=url)
+    captured(
+        transient()(lambda: requests.get(f"{upstream.url}/a?script={script}").raise_for_status())
+    )
+    assert [row.message for row in open_ledger(url).read(0)] == [message]
+
+
 def test_a_window_closes_an_hour_after_it_opens(url):
     ledger, now = open_ledger(url), time.time()
-    assert [ledger.bump("key", 3600, now + age) for age in (0, 3599, 3601, 3602)] == [1, 2, 1, 2]
+    assert [ledger.bump({"key": 3600}, now + age) for age in (0, 3599, 3601)] == [[1], [2], [1]]
+    steps = [ledger.bump({"key": 3600, "other": 9}, now + 3602, by) for by in (0, -1, 1)]
+    assert steps == [[1, 0], [0, 0], [1, 1]]
 
 
 def test_size_is_bounded_whatever_the_names_and_messages(failures, url, monkeypatch):
@@ -168,7 +186,7 @@ def test_old_entries_expire(tmp_path, redis_server):
     assert [row.job for row in ledger.read(0)] == ["new"]
     ledger, client = open_ledger(redis_server.url), redis_server.client()
     ledger.add(tally())
-    ledger.bump("key", 3600, now)
+    ledger.bump({"key": 3600}, now)
     assert sorted(map(client.ttl, client.keys())) == pytest.approx([3600, KEEP], abs=60)
 
 
@@ -282,14 +300,26 @@ class TestCommandLine:
     def test_it_says_what_to_do_and_only_reads(self, tmp_path, report):
         url = f"sqlite:///{tmp_path}/db"
         assert "Pass --ledger" in report()[2]
+        status, _, complaint = report("--ledger", url)
+        assert (status, "there is no file" in complaint, list(tmp_path.iterdir())) == (1, True, [])
+        (tmp_path / "db").touch()
         assert "give your workers the same URL" in report("--ledger", url)[1]
-        assert (rows(report, url), list(tmp_path.iterdir())) == ([], [])
+        assert rows(report, url) == []
         assert "such as 30m" in report("--since", "lately")[2]
         (tmp_path / "db").write_bytes(b"garbage" * 1000)
         assert report("--ledger", url)[::2] == (
             1,
             "frequent-failure: cannot read the ledger: file is not a database\n",
         )
+
+    def test_a_terminal_that_is_not_utf_8_gets_the_table(self, url):
+        open_ledger(url).add(tally("caf\xe9"))
+        code = (
+            f"from frequent_failure._cli import main; exit(main(['report', '--ledger', {url!r}]))"
+        )
+        result = run_python(code, PYTHONIOENCODING="ascii")
+        assert (result.returncode, "." * 22 in result.stdout) == (0, True)
+        assert "caf\\xe9" in result.stdout
 
     def test_watch_shows_what_arrives(self, url, tmp_path, monkeypatch):
         monkeypatch.setenv("FORCE_COLOR", "1")
@@ -298,7 +328,7 @@ class TestCommandLine:
         command = [sys.executable, "-m", "frequent_failure", "report", "--watch", "--ledger", url]
         with screen.open("w") as out, subprocess.Popen(command, stdout=out) as watcher:
             try:
-                wait_for(lambda: "No failures" in screen.read_text())
+                wait_for(lambda: re.search("No failures|no file", screen.read_text()))
                 open_ledger(url).add(tally("newcomer"))
                 wait_for(lambda: "newcomer" in screen.read_text())
             finally:

@@ -10,6 +10,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
+import pytest
 from helpers import tag
 from loopback import Sink, Upstream, kill, running, wait_for
 from servers import RedisServer, missing
@@ -29,6 +30,7 @@ WORKERS = {
     "taskiq": "taskiq worker taskiq_app:broker --workers 1 --max-async-tasks 1",
 }
 RUNNERS = list(WORKERS)
+PATIENCE = float(os.environ.get("PATIENCE", 90))  # seconds
 
 
 class Fleet(ExitStack):
@@ -41,7 +43,7 @@ class Fleet(ExitStack):
     impatient    and are reported after two
     """
 
-    def __init__(self, runner, flags):
+    def __init__(self, runner, flags, **environment):
         super().__init__()
         self.runner, self.flags, self.ids, self.logs = runner, flags, {}, []
         path = [str(APPS)]
@@ -57,6 +59,7 @@ class Fleet(ExitStack):
             "UPSTREAM": self.upstream.url,
             "DSN": self.sink.dsn,
             "dramatiq_worker_timeout": "100",
+            **environment,
         }
         self._client = self._start(
             [f"{runner}_app"], "", stdin=subprocess.PIPE, stdout=subprocess.PIPE
@@ -65,6 +68,7 @@ class Fleet(ExitStack):
     def worker(self, flags="", **environment):
         usual = "celery" if self.runner == "celery" else "default"
         command = WORKERS[self.runner].format(queue="critical" if "critical" in flags else usual)
+        command += " -k process" * (self.runner == "huey" and "early" in self.flags)
         return self._start(command.split(), flags, environment)
 
     def _start(self, command, flags, environment=None, **pipes):
@@ -118,7 +122,7 @@ class Fleet(ExitStack):
     def log(self):
         return "\n".join(path.read_text() for path in self.logs)
 
-    def until(self, condition, timeout=float(os.environ.get("WAIT", 90))):
+    def until(self, condition, timeout=PATIENCE):
         return wait_for(condition, lambda: self.log()[-6000:], timeout)
 
     def settle(self, quiet=1.5):
@@ -127,3 +131,23 @@ class Fleet(ExitStack):
         while last != (now := (sum(map(len, self.upstream.hits.values())), len(self.sink.events))):
             last = now
             time.sleep(quiet)
+
+
+HAS_CHAINS = {"celery", "dramatiq", "huey", "rq"}
+#: One with log events and one without, for the cases that need workers of their own.
+TWO_SET_UPS = ["early", "sdk2 logs"]
+
+
+def each(set_ups, runners=RUNNERS):
+    """A test's cases share a fleet, so they must share a pytest process too."""
+    return [
+        pytest.param((runner, flags), id=name, marks=pytest.mark.xdist_group(name))
+        for runner in runners
+        for flags in set_ups
+        for name in ["-".join([runner, *flags.split()])]
+    ]
+
+
+def with_own_workers(set_ups=TWO_SET_UPS, runners=RUNNERS):
+    cases = [pytest.param(*case.values, id=case.id) for case in each(set_ups, runners)]
+    return pytest.mark.parametrize("fleet", cases, indirect=True)

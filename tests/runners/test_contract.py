@@ -1,18 +1,18 @@
 """One contract for every adapter. The jobs are in `apps/jobs.py`."""
 
-import json
+import os
+import signal
 from itertools import pairwise
 from typing import NamedTuple
 
 import pytest
-from fleet import RUNNERS, Fleet
-from helpers import chain, run_python, tag
+from fleet import HAS_CHAINS, RUNNERS, Fleet, each, with_own_workers
+from helpers import chain, tag
+
+from frequent_failure._storage import open_ledger
 
 SET_UPS = ["", "logs integration early", "sdk2 logs", "sdk2 integration early"]
-#: One with log events and one without, for the cases that need workers of their own.
-TWO_SET_UPS = ["early", "sdk2 logs"]
 HAS_FILTERS = {"celery", "dramatiq", "taskiq"}
-HAS_CHAINS = {"celery", "dramatiq", "huey", "rq"}
 DEAD, EARLY = "gave_up", "still_failing"
 
 
@@ -41,18 +41,11 @@ ROWS = {
     "discard": Row("discards", "404", 1, []),
     "helper-heals": Row("helped", "503,200", 2, []),
     "helper-dies": Row("helped", "503", 4, [DEAD]),
+    "captures-and-heals": Row("captures", "503,503,200", 3, []),
+    "captures-and-dies": Row("captures", "503", 4, [DEAD]),
+    "ends-with-a-signal": Row("abandons", "503", 2, [DEAD]),
     "helper-gives-up": Row("helper_gives_up", "503", 2, [DEAD]),
 }
-
-
-def each(set_ups, runners=RUNNERS):
-    """A test's cases share a fleet, so they must share a pytest process too."""
-    return [
-        pytest.param((runner, flags), id=name, marks=pytest.mark.xdist_group(name))
-        for runner in runners
-        for flags in set_ups
-        for name in ["-".join([runner, *flags.split()])]
-    ]
 
 
 def rows_for(runner):
@@ -87,17 +80,6 @@ CHORDS = [
     ("chord-discards", "discards", "404"),
     ("chord-dies", "no_budget", "503"),
 ]
-
-
-@pytest.fixture
-def fleet(request):
-    with Fleet(*request.param) as started:
-        yield started
-
-
-def with_own_workers(set_ups=TWO_SET_UPS, runners=RUNNERS):
-    cases = [pytest.param(*case.values, id=case.id) for case in each(set_ups, runners)]
-    return pytest.mark.parametrize("fleet", cases, indirect=True)
 
 
 def test_each_row_has_its_runs_and_events(ran):
@@ -135,6 +117,12 @@ def test_each_hidden_failure_is_one_log_line(ran):
     ours = [line for line in ran.log().splitlines() if "next try" in line]
     for key, lines in ("never-heals", 3), ("helper-dies", 3), ("no-budget", 0):
         assert sum(f"/{key}?script=[redacted]" in line for line in ours) == lines
+        assert sum(f"[{ran.ids[key]}] failed on" in line for line in ours) == lines
+
+
+def test_the_ledger_is_the_runners_own_redis(ran):
+    dead = [row.gave_up for row in open_ledger(ran.redis.url).read(0) if row.job.endswith("flaky")]
+    assert sum(dead) == 1
 
 
 def test_callbacks_are_told_once(ran):
@@ -196,7 +184,7 @@ def test_forgetting_install_costs_no_retry_and_no_report(fleet):
         fleet.send(job, job, "503")
     fleet.until(lambda: all(fleet.runs(job) >= expected[job] for job in expected))
     fleet.settle()
-    fleet.stop(worker)  # what the SDK does not report is held, like any caller's failure
+    os.killpg(worker.pid, signal.SIGTERM)  # what the SDK does not report is held until then
     fleet.until(lambda: all(fleet.events(job) for job in expected))
     assert {job: fleet.runs(job) for job in expected} == expected
     warnings = fleet.log().count(f"from frequent_failure.runners.{fleet.runner} import install")
@@ -248,67 +236,3 @@ def test_a_worker_killed_between_attempts_loses_neither_the_job_nor_its_count(fl
     fleet.until(fleet.events)
     fleet.settle()
     assert (fleet.runs("slow"), fleet.outcomes()) == (3, [DEAD])
-
-
-class TestUnknownJobs:
-    @staticmethod
-    def put_back(fleet):
-        return fleet.log().count("has been unknown to its workers")
-
-    @with_own_workers()
-    def test_a_new_job_outlives_the_old_worker_with_its_budget_whole(self, fleet):
-        old = fleet.worker("old")
-        fleet.send("new", "new", "503,200")
-        if fleet.runner in HAS_CHAINS:
-            fleet.ask("send_chain", ["new", "head", "200"], ["plain", "tail", "200"])
-        fleet.until(lambda: self.put_back(fleet) >= 2 * (1 + (fleet.runner in HAS_CHAINS)))
-        fleet.send("plain", "known")
-        fleet.until(lambda: fleet.runs("known"))
-        assert self.put_back(fleet) < 12  # no busy loop
-        fleet.stop(old)
-        fleet.settle()
-        fleet.worker()
-        fleet.until(lambda: fleet.runs("new") == 2)
-        if fleet.runner in HAS_CHAINS:
-            fleet.until(lambda: fleet.runs("tail"))
-        fleet.settle()
-        assert [fleet.runs(key) for key in ("new", "head", "tail")] == [
-            2,
-            *[fleet.runner in HAS_CHAINS] * 2,
-        ]
-        assert fleet.events() == []
-
-    @with_own_workers()
-    def test_old_and_new_workers_together_run_each_job_once(self, fleet):
-        keys = [f"new{number}" for number in range(8)]
-        fleet.worker("old hurry")
-        fleet.send("new", keys[0])
-        fleet.until(lambda: self.put_back(fleet))
-        fleet.worker("hurry")
-        for key in keys[1:]:
-            fleet.send("new", key)
-        fleet.until(lambda: all(map(fleet.runs, keys)))
-        fleet.settle()
-        assert ([fleet.runs(key) for key in keys], fleet.events()) == ([1] * 8, [])
-
-    @with_own_workers()
-    def test_a_name_that_nobody_learns_is_reported_once_and_then_given_up(self, fleet):
-        fleet.worker("old hurry impatient", KEEP="7", FREQUENT_FAILURE_LEDGER=fleet.redis.url)
-        fleet.send("new", "first")
-        fleet.send("new", "second")
-        fleet.until(lambda: fleet.outcomes().count(DEAD) == 2)
-        fleet.settle()
-        assert fleet.outcomes() == [EARLY, DEAD, DEAD]
-        assert all(tag(event, "job").endswith("new") for event in fleet.events())
-        report = "from frequent_failure._cli import main; main(['report', '--json'])"
-        [row] = json.loads(run_python(report, FREQUENT_FAILURE_LEDGER=fleet.redis.url).stdout)
-        assert (row["gave_up"], row["reported"], row["hidden"] > 2) == (2, 3, True)
-
-    @with_own_workers(["sdk2 logs"])
-    def test_it_can_be_turned_off(self, fleet):
-        fleet.worker("old", KEEP="null")
-        fleet.send("new", "new")
-        fleet.send("plain", "known")
-        fleet.until(lambda: fleet.runs("known"))
-        fleet.settle()
-        assert (self.put_back(fleet), any(fleet.outcomes())) == (0, False)

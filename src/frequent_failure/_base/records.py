@@ -34,3 +34,5 @@ class Decision:
     reported: bool = False
     #: How many calls this stands for: more than one only in a report of held failures.
     count: int = 1
+    #: The runner's id for the job. A plain call has none.
+    job_id: str | None = None

@@ -1,35 +1,8 @@
-"""Text that is safe to write down: short, and free of URL secrets."""
+"""Names, messages and tracebacks that are safe to write down."""
 
-import re
 import traceback
 
-LIMIT = 2000
-
-# A password may hold a raw "/", "?" or "@". But digits and a slash after the colon are a port,
-# and "?name=" starts the query.
-_CREDENTIALS = re.compile(r"(?<=://)(?:[^\s/:?]*:(?!\d+/)(?:(?!\?[\w.-]+=)\S)*|[^\s/?]*)@")
-# A space does not end a query if another "&name=" follows soon after it.
-_QUERY = re.compile(r"(?<=[^\s(])[?#]\S+(?: [^&?\n]{0,80}&[\w.-]+=\S*)*")
-_VALUE = re.compile(r"([?#&;][^=&;?#]*=)[^&]*|([?&])[^&=]+(?=&|$)")
-_CLOSERS = "'\"),>}"
-
-
-def scrub(text: str) -> str:
-    """Shorten `text`, and remove URL credentials and query values from it."""
-    if len(text) > LIMIT:
-        # The cut may part a password from the "@" that gives it away.
-        text = re.sub(r"(?<=://)\S*$", "", text[:LIMIT]) + "…"
-    if "@" in text:
-        text = _CREDENTIALS.sub("[redacted]@", text)
-    if "?" in text or "#" in text:
-        text = _QUERY.sub(_redact_query, text)
-    return text
-
-
-def _redact_query(match: re.Match[str]) -> str:
-    query = match[0].rstrip(_CLOSERS)
-    redacted = _VALUE.sub(lambda pair: f"{pair[1] or pair[2]}[redacted]", query)
-    return redacted + match[0][len(query) :]
+from .redaction import scrub
 
 
 def one_line(text: str) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from .root_cause import root
-from .runners import is_control_flow
+from .runners import is_control_flow, is_listable
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -49,6 +49,8 @@ class ErrorList:
         return bool(self._classes or self._matchers)
 
     def __contains__(self, error: BaseException) -> bool:
+        if is_control_flow(type(error)):  # `Exception` does not take it in
+            return any(is_control_flow(kind) and isinstance(error, kind) for kind in self._classes)
         return isinstance(error, self._classes) or any(test(error) for test in self._matchers)
 
 
@@ -58,7 +60,7 @@ def _flatten(item: object) -> Iterator[type | Matcher]:
     elif isinstance(item, str):
         yield from _flatten(_resolve(item.strip()))
     elif isinstance(item, type) and issubclass(item, BaseException):
-        if not issubclass(item, Exception) or is_control_flow(item):
+        if not is_listable(item):
             raise TypeError(
                 f"{item.__name__} stops or steers a job and always passes through: "
                 "list the errors that the job's work raises"

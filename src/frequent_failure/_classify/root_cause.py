@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Iterator
 
 from .._base.chains import MAX_LINKS, is_group, leaves
 from .clients import PERMANENT, Classification, rules_for
@@ -9,17 +10,17 @@ from .clients import PERMANENT, Classification, rules_for
 
 def root(error: BaseException, groups: int = 2) -> Classification:
     """What the root cause says. What nobody recognises is permanent."""
+    *_, (_, answer) = links(error, groups)
+    return answer if answer.inner is None else PERMANENT
+
+
+def links(error: BaseException, groups: int = 2) -> Iterator[tuple[BaseException, Classification]]:
+    """Each error on the way to the root cause, and what it says."""
     for _ in range(MAX_LINKS):
-        if refuses_retries(error):
-            break
-        if is_group(error):  # one error for each address or task
-            members = (root(leaf, groups - 1) for leaf in leaves(error))
-            return Classification(groups > 0 and all(each.transient for each in members))
-        link = _classify(error)
-        if link.inner is None:
-            return link
-        error = link.inner
-    return PERMANENT
+        yield error, (answer := _classify(error, groups))
+        if answer.inner is None:
+            return
+        error = answer.inner
 
 
 def refuses_retries(error: BaseException) -> bool:
@@ -27,7 +28,12 @@ def refuses_retries(error: BaseException) -> bool:
     return getattr(error, "non_retryable", None) is True
 
 
-def _classify(error: BaseException) -> Classification:
+def _classify(error: BaseException, groups: int) -> Classification:
+    if refuses_retries(error):
+        return PERMANENT
+    if is_group(error):  # one error for each address or task
+        members = (root(leaf, groups - 1) for leaf in leaves(error))
+        return Classification(groups > 0 and all(each.transient for each in members))
     for rule in rules_for(error):
         if (answer := rule(error)) is not None:
             return answer

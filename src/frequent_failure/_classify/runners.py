@@ -7,19 +7,26 @@ from typing import NamedTuple
 from .._base.text import package_of
 
 _control_flow: tuple[type | str, ...] = ()
+_listable: tuple[type | str, ...] = ()
 
 
-def register_control_flow(*kinds: type[BaseException] | str) -> None:
+def register_control_flow(*kinds: type[BaseException] | str, listable: bool = False) -> None:
     """Name the exceptions with which a job steers its runner. They pass through every rule.
 
+    A time limit or a rate limit is `listable`: a rule takes it if it names that very class.
     A dotted name is looked up only once its module is loaded.
     """
-    global _control_flow
+    global _control_flow, _listable
     _control_flow += kinds
+    _listable += kinds if listable else ()
 
 
 def is_control_flow(kind: type) -> bool:
     return _is_among(kind, _control_flow)
+
+
+def is_listable(kind: type) -> bool:
+    return (not is_control_flow(kind) or _is_among(kind, _listable)) and issubclass(kind, Exception)
 
 
 @lru_cache(maxsize=1024)

@@ -1,6 +1,7 @@
 """`frequent-failure report`."""
 
 import argparse
+import io
 import json
 import os
 import re
@@ -35,12 +36,14 @@ _UNITS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # the terminal may not be UTF-8
     url = options.ledger or os.environ.get(VARIABLE, "").strip()
     if not url:
         return _fail(
             f"no ledger is named. Pass --ledger or set {VARIABLE}, to the sqlite:/// or redis:// "
-            "URL that your workers write to. The default ledger is in each worker's memory, or "
-            "with RQ in the queue's Redis."
+            "URL that your workers write to. By default that is the runner's own Redis, if it "
+            "has one."
         )
     try:
         return _report(open_ledger(url), options)

@@ -1,6 +1,7 @@
 """Draws the report with rich."""
 
 import math
+import sys
 import time
 from collections.abc import Callable, Iterator
 
@@ -13,7 +14,7 @@ from rich.text import Text
 from .._base.text import one_line
 from .summary import Row
 
-_BARS = "·▁▂▃▄▅▆▇█"
+_BARS, _PLAIN_BARS = "·▁▂▃▄▅▆▇█", "._,-=+*%#"
 _REFRESH = 2
 _COUNTS = {"hidden": "none", "gave_up": "bold red", "discarded": "yellow", "reported": "cyan"}
 
@@ -55,7 +56,8 @@ def _draw(rows: list[Row]) -> Iterator[Segment]:
 
 def _sparkline(hours: list[int]) -> str:
     top = max(*hours, 1)
-    return "".join(_BARS[math.ceil(count / top * 8)] for count in hours)
+    bars = _BARS if "utf" in (sys.stdout.encoding or "utf-8").lower() else _PLAIN_BARS
+    return "".join(bars[math.ceil(count / top * 8)] for count in hours)
 
 
 def _ago(seconds: float) -> str:

@@ -25,6 +25,7 @@ class State(Enum):
 
 
 UNDECIDED = frozenset({State.OPEN, State.LEFT_TO_CALLER, State.EXHAUSTED})
+QUIET = frozenset({State.HIDDEN, State.DISCARDED})
 
 
 class _Clock:
@@ -56,6 +57,8 @@ class Failure:
     attempt: int = 1
     cause: str = ""
     state: State = State.OPEN
+    #: An event for it was dropped, so Sentry is owed a report unless it heals.
+    was_captured: bool = False
     #: The decorated function that raised it in this process, and the job's run around that call.
     function: Any = None
     run: Any = None

@@ -7,10 +7,10 @@ from typing import Any
 
 from .._base.log import log, log_and_suppress
 from .._classify.runners import Runner, runner_without_install
-from .._error.failure import Failure, State, clock
+from .._error.failure import UNDECIDED, Failure, State, clock
 from .._error.marks import failure_of, mark
 from .._error.wrapper import wrap
-from .._report import outcomes, safety_net
+from .._report import deferred, outcomes, safety_net
 from .._report.scope import Scope, current, outward, run_around
 from .._sentry import sdk
 from .executor import Executor
@@ -59,6 +59,7 @@ class Call(Executor):
     def succeeded(self, args: tuple[Any, ...], kwargs: Any) -> None:
         self._shorten_chain()
         with log_and_suppress("noting a success"):
+            deferred.finish(self)
             safety_net.succeeded(self.function, run_around(self.outer), args, kwargs)
 
     def failed(
@@ -72,22 +73,27 @@ class Call(Executor):
         function = self.function
         with log_and_suppress("matching an error"):
             below = failure_of(raised, self.since)
-            if below and below.rule in rules_of(function.original):
-                return None  # the rule nearest the function has it
-            if (rule := function.rule_for(raised)) is not None:
+            is_taken = below and below.rule in rules_of(function.original)  # by a nearer rule
+            if not is_taken and (rule := function.rule_for(raised)) is not None:
                 failure = self.failure_for(raised, function.name, rule, args, kwargs)
                 failure.function, failure.run = function, run_around(self.outer)
+                failure.id = failure.run and failure.run.run.id
                 return failure
+        deferred.finish(self, raised)
         return None
 
     async def settle(self, failure: Failure) -> BaseException | None:
         """Return what the call should raise, if anything."""
         with log_and_suppress("handling a failure"):
             if self._is_the_job(failure.run):
-                return wrap(failure)  # for its run to decide on, outside any other decorators
-            if failure.run is None and (runner := runner_without_install()):
-                _warn(runner)
-            error = await self.execute(failure)
+                error: BaseException | None = wrap(failure)  # its run decides, outside decorators
+            else:
+                if failure.run is None and (runner := runner_without_install()):
+                    _warn(runner)
+                error = await self.execute(failure)
+            if failure.was_captured and failure.state in UNDECIDED:
+                safety_net.hold(failure)
+            deferred.finish(self, failure.error, failure)
             if failure.state is State.DISCARDED:
                 self.succeeded(failure.args, failure.kwargs)
             return error

@@ -3,10 +3,11 @@
 import functools
 import inspect
 from collections.abc import Callable, Coroutine
-from typing import Any, ParamSpec, Protocol, TypeVar, overload
+from typing import Any, Literal, ParamSpec, Protocol, TypeVar, overload
 
 from .._classify.matchers import ErrorList, Errors, http_status, network
 from .._classify.runners import runner_that_made
+from .._report import check_ins
 from .._report.settings import settings
 from .._rules.rules import REPORT_AFTER, Callback, DiscardOn, Predicate, RetryOn, Rule, Transient
 from .._rules.waits import MAX_WAIT, WAIT, Backoff, Duration, Wait
@@ -51,8 +52,7 @@ def transient(
     With no errors listed it takes `network`. On Celery and arq it asks for the retry, so the job
     must be safe to run twice.
     """
-    if when or unless or report_after != REPORT_AFTER:
-        _refuse_a_function(on)
+    _refuse_a_function(transient, locals())
     return _declare(Transient, on, unless, when=when, report_after=report_after)
 
 
@@ -68,7 +68,22 @@ def retry_on(
     when: Predicate | None = ...,
     unless: Errors = ...,
     report_after: int | None = ...,
+    then: Literal["report"] = ...,
 ) -> Decorator: ...
+@overload
+def retry_on(
+    *on: Errors,
+    attempts: int | None = ...,
+    wait: Wait = ...,
+    jitter: float = ...,
+    max_wait: Duration = ...,
+    queue: str | None = ...,
+    on_give_up: Callback | None = ...,
+    when: Predicate | None = ...,
+    unless: Errors = ...,
+    report_after: int | None = ...,
+    then: Literal["discard"],
+) -> Discarder: ...
 @overload
 def retry_on(function: F, /) -> F: ...
 def retry_on(
@@ -82,6 +97,7 @@ def retry_on(
     when: Predicate | None = None,
     unless: Errors = (),
     report_after: int | None = REPORT_AFTER,
+    then: str = "report",
 ) -> Any:
     """Run the job again on these errors, quietly, up to `attempts` runs in all.
 
@@ -90,8 +106,7 @@ def retry_on(
 
     An installed runner schedules the retries. Otherwise they happen in process.
     """
-    if when or unless or queue or on_give_up or (attempts, wait) != (5, WAIT):
-        _refuse_a_function(on)
+    _refuse_a_function(retry_on, locals())
     return _declare(
         RetryOn,
         on,
@@ -102,6 +117,7 @@ def retry_on(
         backoff=Backoff(wait, jitter, max_wait),
         queue=queue.strip() if isinstance(queue, str) else queue,
         callback=on_give_up,
+        then=str(then).strip().lower(),
     )
 
 
@@ -127,6 +143,7 @@ def _declare(kind: type[Rule], on: tuple[Any, ...], unless: Errors, **options: A
     listed = ErrorList(network if bare or not on else on)
     decorate = functools.partial(_decorate, kind(on=listed, unless=ErrorList(unless), **options))
     settings.read_environment()
+    check_ins.watch()
     return decorate(on[0]) if bare else decorate
 
 
@@ -139,9 +156,10 @@ def _is_bare(on: tuple[Any, ...]) -> bool:
     return callable(on[0]) or isinstance(on[0], classmethod)
 
 
-def _refuse_a_function(on: tuple[Any, ...]) -> None:
+def _refuse_a_function(decorator: Any, given: dict[str, Any]) -> None:
     """Beside options, a lone function is not the job but a predicate, and would replace the job."""
-    if _is_bare(on):
+    on = given["on"]
+    if _is_bare(on) and any(given[name] != d for name, d in decorator.__kwdefaults__.items()):
         raise TypeError(f"{on[0]!r} is not an exception class: pass a predicate as when=...")
 
 

@@ -11,9 +11,9 @@ from .._base.records import Job
 from .._error.failure import Failure
 from .._error.marks import failure_of, mark
 from .._error.wrapper import unwrap, wrap
-from .._report import outcomes, safety_net
+from .._report import deferred, outcomes, safety_net
 from .._report.scope import Scope
-from .._rules.decide import Discard, Retry, UseRunnerPolicy, decide
+from .._rules.decide import Discard, Retry, UseRunnerPolicy, decide, out_of_attempts
 from .._rules.rules import Rule
 from .run import Run
 
@@ -48,6 +48,8 @@ class Executor(Scope):
         for helper in helpers:
             safety_net.release(helper)
         outcomes.merge(failure, helpers)
+        if self in deferred.waiting:
+            deferred.cover(self, failure)
         return failure
 
     async def execute(self, failure: Failure) -> BaseException | None:
@@ -74,10 +76,12 @@ class Executor(Scope):
             if signal is not None:
                 self.hide(failure, wait)
                 return _carrying(signal, wrapper, failure)
+            if fault is None:
+                action = out_of_attempts(failure.rule)
         if isinstance(action, Discard):
-            signal = await result_of(run.discard(error))
             outcomes.discard(failure)
             await self.call_back(failure)
+            signal = await result_of(run.discard(error))
             return None if signal is None else _carrying(signal, error, failure)
         with log_and_suppress("stopping the runner's retries"):
             signal = await result_of(run.stop(error))

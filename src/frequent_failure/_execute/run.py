@@ -20,6 +20,8 @@ class Run(ABC):
     max_attempts: int | None = None
     #: The process ends with the run, so a report must be sent before that.
     short_lived = False
+    #: What the runner raises in a job that takes too long.
+    time_limits: tuple[type[BaseException], ...] = ()
     _on_lost_retry: Callable[[BaseException], None] | None = None
 
     def __init__(
@@ -63,6 +65,18 @@ class Run(ABC):
     def discard(self, error: BaseException) -> Raises:
         """End the job and what is chained after it. Return what it should raise, if anything."""
         return None
+
+    def will_rerun(self, signal: BaseException) -> MaybeAwaitable[bool]:
+        """Whether the job runs again after this control-flow exception or time limit."""
+        return False
+
+    def ran_out(self, error: BaseException) -> MaybeAwaitable[bool]:
+        """Whether this means that the job asked for a retry itself, and had none left."""
+        return False
+
+    def expects(self, error: BaseException) -> bool:
+        """Whether the job has told its runner that dying of this error is no news."""
+        return False
 
     def block_on(self, awaitable: Awaitable[Any]) -> None:
         """Run an async callback for a job that is not a coroutine."""

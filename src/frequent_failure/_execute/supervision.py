@@ -5,18 +5,20 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from .._base.chains import chain, leaves, printed_cause
 from .._base.coroutines import drive, result_of, throw
 from .._base.log import log_and_suppress
 from .._classify.runners import is_control_flow
-from .._error.failure import Failure, clock
-from .._error.marks import failures_of, mark
+from .._error.failure import QUIET, Failure, clock
+from .._error.marks import failure_of, failures_of, mark
 from .._error.wrapper import unwrap
-from .._report import outcomes, safety_net
+from .._report import check_ins, deferred, outcomes, safety_net
+from .._report.deaths import report_killed
 from .._report.scope import current, run_around
-from .._rules.rules import implied_transient
+from .._rules.rules import Rule, implied_transient
 from .._sentry import sdk
 from .executor import Executor
-from .function import rules_of
+from .function import layers_of, rules_of
 from .run import Run
 
 
@@ -25,6 +27,8 @@ class Supervision(Executor):
 
     is_run = True
     _will_rerun = False
+    _raised: BaseException | None = None
+    _failure: Failure | None = None
 
     def __init__(self, run: Run, is_async: bool = True) -> None:
         self.run, self.is_async, self.since = run, is_async, clock.now
@@ -37,8 +41,14 @@ class Supervision(Executor):
     def __exit__(self, *_: object) -> None:
         current.set(self.outer)
         self.over = True
-        if safety_net.unresolved and safety_net.run_ended(self, self._will_rerun):
-            self._flush()
+        if self.run.short_lived:
+            check_ins.run_was_quiet.set(self._failure is not None and self._failure.state in QUIET)
+        if deferred.waiting or safety_net.unresolved:
+            with log_and_suppress("ending a run"):
+                deferred.finish(self, self._raised, self._failure, self._will_rerun)
+                if safety_net.run_ended(self, self._will_rerun):
+                    self._flush()
+        self._raised = self._failure = None
 
     @staticmethod
     def current() -> "Supervision | None":
@@ -50,26 +60,60 @@ class Supervision(Executor):
 
     async def settle(self, raised: BaseException) -> BaseException | None:
         """Deal with whatever the job raised, and return what it should raise instead."""
-        run = self.run
+        self._raised = raised
+        if isinstance(raised, GeneratorExit):  # an abandoned coroutine, which may await no more
+            return raised
         with log_and_suppress("handling a failure"):
             if listed := failures_of(raised, self.since):
-                return await self.execute(await self._failure(raised, listed[0]))
-            if is_control_flow(type(raised)):
-                self._will_rerun = True
-            elif rules_of(run.function):
-                await result_of(run.count())
-            return raised
+                return await self.execute(await self._take(raised, listed[0].rule))
+            return await self._pass_on(raised)
         return unwrap(raised)
 
-    async def _failure(self, raised: BaseException, listed: Failure) -> Failure:
-        run, rule = self.run, listed.rule
+    async def _take(self, raised: BaseException, rule: Rule) -> Failure:
+        run = self.run
         if rule not in rules_of(run.function):  # a helper's
             rule = implied_transient(rule.report_after)
-        failure = self.failure_for(raised, run.name, rule, run.args, run.kwargs)
+        self._failure = failure = self.failure_for(raised, run.name, rule, run.args, run.kwargs)
         failure.id = run.id
         with log_and_suppress("counting the job's runs"):
             failure.attempt = await result_of(run.count())
+        check_ins.watch()
         return failure
+
+    async def _pass_on(self, raised: BaseException) -> BaseException:
+        """No rule lists it. But it may tell how the job, and its helpers' failures, have ended."""
+        run = self.run
+        if failures_of(raised):  # an earlier job met it, and what was decided then does not hold
+            raised = unwrap(raised).with_traceback(raised.__traceback__)
+            for each in (raised, *leaves(raised)):
+                mark(each, None)
+        is_time_limit = isinstance(raised, run.time_limits)
+        is_signal = is_time_limit or is_control_flow(type(raised))
+        self._will_rerun = is_signal and await result_of(run.will_rerun(raised))
+        if self._will_rerun:
+            return raised
+        if await result_of(run.ran_out(raised)) and (cause := self._listed_cause(raised)):
+            failure = await self._take(*cause)
+            mark(raised, failure)
+            self.give_up(failure, None)
+            await self.call_back(failure)
+        elif rules_of(run.function) and (is_time_limit or not is_signal):
+            attempt = await result_of(run.count())
+            if is_time_limit:
+                report_killed(run.name, run.id, attempt, "it ran past its time limit", raised)
+                self._flush()
+        if not is_signal:  # a bug's own event shows the helper's failure that it was raised from
+            for link in chain(raised, printed_cause):
+                if helper := failure_of(link, self.since):
+                    safety_net.release(helper)
+        return raised
+
+    def _listed_cause(self, raised: BaseException) -> tuple[BaseException, Rule] | None:
+        if (cause := raised.__cause__ or raised.__context__) is None:
+            return None
+        rules = [failure.rule for failure in failures_of(cause, self.since)]
+        rules += filter(None, (layer.rule_for(cause) for layer in layers_of(self.run.function)))
+        return (cause, rules[0]) if rules else None
 
     def hide(self, failure: Failure, wait: float | None) -> None:
         def on_lost_retry(fault: BaseException) -> None:
@@ -83,7 +127,8 @@ class Supervision(Executor):
             self._flush()
 
     def give_up(self, failure: Failure, fault: BaseException | None) -> None:
-        outcomes.give_up(failure, fault, handled=False)
+        is_news = bool(fault) or failure.was_captured or not self.run.expects(failure.error)
+        outcomes.give_up(failure, fault, handled=False, send=is_news)
         self._flush()
 
     def _flush(self) -> None:
@@ -102,7 +147,7 @@ def supervise(function: Callable[..., Any], start: Callable[..., Run | None]) ->
         with Supervision(run, False) as supervision:
             try:
                 return function(*args, **kwargs)
-            except Exception as raised:
+            except BaseException as raised:
                 if (error := drive(supervision.settle(raised))) is raised:
                     raise
         return None if error is None else throw(error)
@@ -114,7 +159,7 @@ def supervise(function: Callable[..., Any], start: Callable[..., Run | None]) ->
         with Supervision(run) as supervision:
             try:
                 return await function(*args, **kwargs)
-            except Exception as raised:
+            except BaseException as raised:
                 if (error := await supervision.settle(raised)) is raised:
                     raise
         return None if error is None else throw(error)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from .._base.coroutines import drive, throw
 from .._error.failure import Failure, clock
+from .._report.deferred import waiting
 from .._report.safety_net import unresolved
 from .._report.scope import current
 from .._report.settings import settings
@@ -37,7 +38,7 @@ def wrapper_for(function: DecoratedFunction) -> Callable[..., Any]:
         else:
             this.over = True
             leave(token)
-            if function in unresolved or (outer is not None and outer.over):
+            if function in unresolved or waiting or (outer is not None and outer.over):
                 this.succeeded(args, kwargs)
             return result
         return drive(_recover(this, failure)).deliver()
@@ -59,7 +60,7 @@ def wrapper_for(function: DecoratedFunction) -> Callable[..., Any]:
         else:
             this.over = True
             leave(token)
-            if function in unresolved or (outer is not None and outer.over):
+            if function in unresolved or waiting or (outer is not None and outer.over):
                 this.succeeded(args, kwargs)
             return result
         return (await _recover(this, failure)).deliver()

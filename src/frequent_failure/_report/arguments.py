@@ -1,45 +1,91 @@
-"""Tells whether two calls had the same arguments."""
+"""Tells whether two calls had the same arguments, in bounded time and keeping none of them."""
 
-import hashlib
-import pickle
-from collections.abc import Hashable, Mapping
+import weakref
+from collections.abc import Hashable, Mapping, Set
+from contextlib import suppress
 from inspect import Signature
-from types import SimpleNamespace
 from typing import Any
+
+#: How much of each argument is read: this many values, with a text counting one for each 4 kB.
+MAX_VALUES = 2000
+_MAX_DEPTH = 12
 
 
 def key_of(
     signature: Signature | None, args: tuple[Any, ...], kwargs: Mapping[str, Any]
 ) -> Hashable:
-    """A digest of the data as it is now, since a batch loop may fill one dict with each customer
-    in turn, and beside it the objects that know their own equality."""
+    """A digest of the data as it is now, since a batch may fill one dict with each customer."""
     try:
         if signature is not None:
             bound = signature.bind(*args, **kwargs)  # f(1), f(x=1) and f(1, default) are one call
             bound.apply_defaults()
             args, kwargs = bound.args, bound.kwargs
-        digest = hashlib.blake2b(digest_size=16)
-        pickler = _Pickler(SimpleNamespace(write=digest.update))
-        pickler.objects = []
-        pickler.dump((args, sorted(kwargs.items())))
-        key = digest.digest(), *pickler.objects
-        hash(key)
+        if len(args) + len(kwargs) > 20:  # they share one allowance
+            args, kwargs = (args, kwargs), {}
+        return frozenset((name, _key(value)) for name, value in (*enumerate(args), *kwargs.items()))
     except Exception:
         return object()  # equal to no other call: when in doubt, report
-    return key
 
 
-class _Pickler(pickle.Pickler):
-    """Only ever writes to a digest. It is here to walk nested data quickly, cycles and all."""
+def _key(argument: object) -> Hashable:
+    reader = _Reader()
+    digest = reader.digest(argument, 0)
+    # What was not read may differ, so then only the very same object will do.
+    return digest, frozenset(reader.identities), id(argument) if reader.left < 0 else None
 
-    objects: list[Hashable]
 
-    def reducer_override(self, value: Any) -> Any:
-        if value is dict:  # which the two answers below ask for
-            return NotImplemented
-        if isinstance(value, Hashable):
-            self.objects.append(value)  # kept alive, so that no other can take its address
-            return dict, ()
-        if hasattr(value, "__dict__") and not isinstance(value, (dict, list, set)):
-            return dict, (), None, None, iter([(0, type(value)), *vars(value).items()])
-        return NotImplemented
+class _Reader:
+    def __init__(self) -> None:
+        self.left = MAX_VALUES
+        #: Objects that are equal only to themselves. Their addresses may be used again.
+        self.identities: list[Hashable] = []
+        self._open: list[int] = []
+
+    def digest(self, value: Any, depth: int) -> int:
+        kind: Any = type(value)
+        self.left -= 1
+        if isinstance(value, (str, bytes, bytearray)):
+            self.left -= len(value) >> 12
+            text = value if self.left >= 0 else value[:4096]
+            return hash((len(value), bytes(text) if isinstance(text, bytearray) else text))
+        if kind is int:
+            return hash((value, value < -1))  # -1 and -2 have one hash
+        if value is None or not isinstance(value, (Mapping, Set, list, tuple)):
+            if value is not None and kind.__hash__ is object.__hash__:
+                self.identities.append(_weakly(value))
+            if kind.__hash__ is not None:
+                return hash((kind, value))
+        return self._contents(value, depth + 1)
+
+    def _contents(self, value: Any, depth: int) -> int:
+        if id(value) in self._open:
+            return 0
+        if depth > _MAX_DEPTH:
+            self.left = -1
+        self._open.append(id(value))
+        is_ordered = isinstance(value, (list, tuple))
+        members = value if is_ordered or isinstance(value, (Set, Mapping)) else _fields(value)
+        digests = []
+        for member in members:
+            if self.left < 0:
+                break
+            digest = self.digest(member, depth)
+            if isinstance(members, Mapping):
+                digest = hash((digest, self.digest(members[member], depth)))
+            digests.append(digest)
+        self._open.pop()
+        kind = None if members is value else type(value)
+        return hash((kind, len(members), tuple(digests) if is_ordered else frozenset(digests)))
+
+
+def _fields(value: Any) -> Mapping[str, Any]:
+    """Of an object that is compared by its contents. An array has none, and is known by address."""
+    slots = (name for base in type(value).__mro__ for name in getattr(base, "__slots__", ()))
+    fields = {name: getattr(value, name, None) for name in slots if not name.startswith("__")}
+    return {**fields, **getattr(value, "__dict__", {})} or {"id": id(value)}
+
+
+def _weakly(value: object) -> Hashable:
+    with suppress(TypeError):
+        return weakref.ref(value)
+    return value

@@ -1,5 +1,7 @@
 """The decision on each event, shared by `before_send` and the integration."""
 
+import json
+import sys
 from traceback import walk_tb
 from typing import TYPE_CHECKING
 
@@ -10,7 +12,8 @@ from .._error.marks import failure_of, failures_of, mark
 from .._error.wrapper import FrequentFailureError, unwrap
 from .._sentry import events, sdk
 from .._sentry.events import Report
-from . import outcomes, safety_net
+from . import deferred, outcomes, safety_net
+from .scope import current, run_around
 
 if TYPE_CHECKING:
     from sentry_sdk.types import Event, Hint
@@ -21,19 +24,44 @@ def before_send(event: "Event", hint: "Hint") -> "Event | None":
 
     sentry_sdk.init(dsn, before_send=before_send)
     """
+    return judge(event, hint, is_processed=True)
+
+
+def judge(event: "Event", hint: "Hint", is_processed: bool) -> "Event | None":
+    __tracebackhide__ = True
     with log_and_suppress("judging an event"):
+        if sdk.OURS in hint or event.get("type") not in (None, "error"):
+            return event
         # Our own lines, where warnings are made into events, and a runner's that we answer for.
         if event.get("logger") == log.name or ECHO in (event.get("extra") or ()):
             return None
-        error = (hint.get("exc_info") or (None, None))[1]
-        if error is None or sdk.OURS in hint:
+        attached = (hint.get("exc_info") or (None, None))[1]
+        if (error := _quoted_error(event, hint) if attached is None else attached) is None:
             return event
         if _answers_for(event, error):
             sdk.allow_again(error)  # it may yet come back unhandled
             sdk.skip_frames(_is_answered_wrapper)
             return None
         events.unwrap_entries(event)
+        if call := deferred.listener(current.get(), error):
+            is_unique = attached is not None and sdk.has_integration("dedupe")
+            send = sdk.sender(event, hint, is_processed)
+            if deferred.add(call, deferred.Deferred(unwrap(error), send, is_unique=is_unique)):
+                return None
     return event
+
+
+def _quoted_error(event: "Event", hint: "Hint") -> BaseException | None:
+    """The error that is being handled, if this message quotes it, in plain text or in JSON."""
+    if (error := sys.exc_info()[1]) is None:
+        return None
+    record = hint.get("log_record")
+    said = record.getMessage() if record else f"{event.get('message')} {event.get('logentry')}"
+    for each in (error, unwrap(error)):
+        quote = (str(each).strip() or type(each).__name__).splitlines()[0][:200]
+        if any(form in said for form in (quote, json.dumps(quote)[1:-1], repr(quote)[1:-1])):
+            return error
+    return error if repr(error) in said else None
 
 
 def _answers_for(event: "Event", error: BaseException) -> bool:
@@ -62,6 +90,7 @@ def _is_answered_wrapper(error: BaseException) -> bool:
 
 def hold(failure: Failure) -> None:
     """An event for it was dropped before its fate is known."""
+    failure.was_captured = True
     safety_net.hold(failure)
     # A helper's failure is logged by its caller's rule, unless it is captured on the way there.
     if failure.state is State.OPEN and failure.function and failure.run is None:
@@ -70,7 +99,9 @@ def hold(failure: Failure) -> None:
 
 def _final_report(event: "Event", error: BaseException, is_retry_error: bool) -> Report | None:
     """If the event shows that no further try can be hoped for."""
-    handled = events.mechanism_of(event)["handled"]
+    mechanism = events.mechanism_of(event)
+    # AsyncioIntegration calls every task's error unhandled, though its awaiter may catch it.
+    handled = mechanism["handled"] or mechanism["type"] == "asyncio"
     if is_retry_error or any(
         frame.f_code.co_name == "reraise" and frame.f_globals.get("__name__") == "tenacity"
         for frame, _ in walk_tb(error.__traceback__)
@@ -84,4 +115,7 @@ def _final_report(event: "Event", error: BaseException, is_retry_error: bool) ->
 def _failures(error: BaseException | None) -> list[Failure]:
     if isinstance(error, FrequentFailureError) and failure_of(error) is None:
         mark(error, Failure(unwrap(error), "(unknown job)"))  # a result backend rebuilt it
-    return [] if error is None else failures_of(error)
+    # A cached future may raise what an earlier job met, or what a helper's caller took over.
+    run = run_around(current.get())
+    found = [] if error is None else failures_of(error, run.since if run else None)
+    return [] if any(failure.state is State.MERGED for failure in found) else found

@@ -4,16 +4,17 @@ import time
 
 from .._base.log import log, log_and_suppress
 from .._base.records import Decision, Outcome
-from .._base.text import message_of, name_of, one_line, scrub
+from .._base.redaction import scrub
+from .._base.text import message_of, name_of, one_line
+from .._classify.origin import origin_of
 from .._error.failure import Failure, State
 from .._error.marks import tell_the_parent_process
 from .._sentry import events, sdk
 from .._sentry.events import Report
-from .._storage.ledger import HOUR, Tally
+from .._storage.ledger import Tally
 from .settings import settings
+from .thinning import IN_FULL, thinned
 
-#: The reports in an hour, for one job and cause, that are sent before any are thinned out.
-IN_FULL = 10
 _DEAD = ("gave_up", "unhandled", "unresolved")
 
 
@@ -26,6 +27,7 @@ def merge(failure: Failure, helpers: list[Failure]) -> None:
     for each in helpers:
         if each.error is failure.error:
             failure.cause = each.cause
+        failure.was_captured |= each.was_captured
         each.state = State.MERGED
 
 
@@ -59,17 +61,19 @@ def exhaust(failure: Failure) -> None:
         failure.state = State.EXHAUSTED
 
 
-def give_up(failure: Failure, fault: BaseException | None = None, handled: bool = True) -> None:
+def give_up(
+    failure: Failure, fault: BaseException | None = None, handled: bool = True, send: bool = True
+) -> None:
     """No try follows. `fault` is what stopped one from being published."""
     why = f"gave up after {_attempts(failure)}"
     if fault is not None:
         why += f": its retry could not be published ({name_of(type(fault))}: {message_of(fault)})"
     if failure.state is not State.DEAD:
-        end(failure, Report("gave_up", why, handled=handled))
+        end(failure, Report("gave_up", why, handled=handled), send=send)
 
 
 def end(failure: Failure, details: Report, *, send: bool = True) -> None:
-    """The failure is final. Do not `send` one that another's report covers."""
+    """The failure is final. Do not `send` one that is expected, or that another report covers."""
     if send:
         report(failure, details)
     else:
@@ -81,20 +85,16 @@ def report(failure: Failure, details: Report, retry_in: float | None = None) -> 
     """Send a report, unless a flood thins it out, and return whether it went."""
     sent = False
     with log_and_suppress("reporting a failure"):
-        count = settings.ledger.bump(f"{failure.job} {failure.cause}", HOUR)
-        if sdk.client() and (not settings.thin or _passes(count)):
-            sent = events.send(failure, details, count, count > IN_FULL)
+        if sdk.client():
+            sent = thinned(
+                failure, details.outcome, lambda n: events.send(failure, details, n, n > IN_FULL)
+            )
         if details.handled and sdk.in_a_child():
             tell_the_parent_process()
             if sent:
                 sdk.outlast_a_pool()
     record(failure, details.outcome, details.why, retry_in, sent, details.calls)
     return sent
-
-
-def _passes(count: int) -> bool:
-    """The first ten in an hour, then the 30th, 100th, 300th, 1,000th and so on."""
-    return count <= IN_FULL or str(count).rstrip("0") in ("1", "3")
 
 
 def record(
@@ -114,17 +114,17 @@ def record(
         when = "is up to its runner or caller" if retry_in is None else f"in {retry_in:.1f} s"
         why = f"failed on attempt {failure.attempt}, next try {when}"
     with log_and_suppress("logging a decision"):
-        log.warning("%s %s: %s: %s", *map(one_line, (job, why, cause, message)))
-    with log_and_suppress("counting a decision"):
-        now, dead, discarded = time.time(), calls * (outcome in _DEAD), outcome == "discarded"
-        settings.ledger.add(
-            Tally(job, cause, hidden, dead, int(discarded), int(reported), now, now, message)
-        )
+        named = job if failure.id is None else f"{job}[{failure.id}]"
+        log.warning("%s %s: %s: %s", *map(one_line, (named, why, cause, message)))
+    if settings.ledger.shared is not None:  # nothing could read these from memory
+        with log_and_suppress("counting a decision"):
+            counts = hidden, calls * (outcome in _DEAD), int(outcome == "discarded"), int(reported)
+            now = time.time()
+            settings.ledger.add(Tally(job, cause, *counts, now, now, str(origin_of(failure.error))))
     if settings.on_failure is not None:
         with log_and_suppress("the on_failure listener"):
-            settings.on_failure(
-                Decision(job, cause, message, failure.attempt, outcome, retry_in, reported, calls)
-            )
+            facts = failure.attempt, outcome, retry_in, reported, calls, failure.id
+            settings.on_failure(Decision(job, cause, message, *facts))
 
 
 def _attempts(failure: Failure) -> str:

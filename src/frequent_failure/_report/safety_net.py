@@ -5,24 +5,32 @@ call with the same arguments succeeds. A helper is followed in the same way unti
 Unhandled failures, and tenacity giving up, show only in the event, so they are in `filter`.
 """
 
-import atexit
 import os
 import threading
 import time
 from collections.abc import Hashable, Mapping
-from typing import Any
+from contextvars import Context, copy_context
+from typing import Any, NamedTuple
 
 from .._base.log import log_and_suppress
 from .._error.failure import Failure, State
-from .._sentry import sdk
 from .._sentry.events import Report
 from .._storage.ledger import HOUR
-from . import outcomes
+from . import alarm, outcomes
+from .arguments import key_of
 from .scope import Scope
 
 MAX_HELD = 1000
+#: Seconds. With the alarm's tick and the time to send, a report is out within ten minutes.
+HOLD_FOR = 590
 # A failure keeps its frames alive, so only a few are kept whole.
-_MAX_SAMPLES = 8
+_MAX_SAMPLES = 3
+
+
+class Sample(NamedTuple):
+    failure: Failure
+    #: Sentry's scopes as they were, for a report that is sent from elsewhere.
+    context: Context
 
 
 class UnresolvedFailures:
@@ -33,24 +41,24 @@ class UnresolvedFailures:
         self.failing_since = 0.0
         #: The arguments of each call that is held, and since when.
         self.held: dict[Hashable, float] = {}
-        self.samples: dict[Hashable, Failure] = {}
-        self.last: Failure | None = None
+        self.samples: dict[Hashable, Sample] = {}
+        self.last: Sample | None = None
         self.overflow = 0
 
     def add(self, key: Hashable, failure: Failure) -> None:
-        self.last = failure
+        self.last = Sample(failure, copy_context())
         if key not in self.held and len(self.held) >= MAX_HELD:
             self.overflow += 1
             return
         self.held.setdefault(key, time.time())
         if key in self.samples or len(self.samples) < _MAX_SAMPLES:
-            self.samples[key] = failure
+            self.samples[key] = self.last
 
     def remove(self, key: Hashable) -> None:
         self.held.pop(key, None)
         self.samples.pop(key, None)
 
-    def take(self, before: float) -> tuple[Failure | None, int]:
+    def take(self, before: float) -> tuple[Sample | None, int]:
         """Remove what has been held since `before`. Return a sample of that, and the count."""
         if next(iter(self.held.values()), 0) > before:
             return None, 0
@@ -65,7 +73,6 @@ class UnresolvedFailures:
 #: By function, and then by run. A successful call looks no further unless its function is here.
 unresolved: dict[Any, dict[Scope | None, UnresolvedFailures]] = {}
 _lock = threading.RLock()
-_exit_is_hooked = False
 
 
 def failed(failure: Failure, has_caller: bool) -> None:
@@ -87,7 +94,7 @@ def failed(failure: Failure, has_caller: bool) -> None:
         outcomes.leave_to_caller(failure, warning)
     if failure.state is State.REPORTED_EARLY:
         release(failure)
-    _report(*_place(failure), before=now - HOUR)
+    _report(*_place(failure), before=now - HOLD_FOR)
 
 
 def succeeded(
@@ -95,25 +102,19 @@ def succeeded(
 ) -> None:
     for where in {None, run}:
         if entry := unresolved.get(function, {}).get(where):
-            key = entry.held and _key(function, args, kwargs)
+            key = entry.held and key_of(function.signature, args, kwargs)
             with _lock:
                 entry.streak, entry.failing_since = 0, 0.0
                 entry.remove(key or None)
-            _report(function, where, before=time.time() - HOUR)
+            _report(function, where, before=time.time() - HOLD_FOR)
 
 
 def hold(failure: Failure) -> None:
-    global _exit_is_hooked
     key = _key_of(failure)
     with _lock:
         _entry_for(failure).add(key, failure)
         oldest = next(iter(unresolved)) if len(unresolved) > MAX_HELD else None
-        if _place(failure)[1] is None and not _exit_is_hooked:
-            _exit_is_hooked = True
-            # Registered after Sentry's own exit hook, so it runs while the client is still open.
-            atexit.register(report_all)
-            sdk.when_a_child_exits(report_all)
-            sdk.start_transport()
+    alarm.start()
     if oldest is not None:  # functions are being made and decorated without end
         _close(oldest, None)
 
@@ -133,10 +134,14 @@ def run_ended(run: Scope, will_rerun: bool) -> bool:
     return any([_close(function, run, not will_rerun) for function in functions])  # noqa: C419
 
 
-def report_all() -> None:
-    for function in list(unresolved):
-        _close(function, None)
-    sdk.flush()
+def _report_due(now: float) -> None:
+    for function, run in _holding():
+        _report(function, run, before=now - HOLD_FOR)
+
+
+def _holding() -> list[tuple[Any, Scope | None]]:
+    with _lock:
+        return [(f, run) for f, runs in unresolved.items() for run in runs if runs[run].last]
 
 
 def _place(failure: Failure) -> tuple[Any, Scope | None]:
@@ -153,13 +158,7 @@ def _entry_for(failure: Failure) -> UnresolvedFailures:
 def _key_of(failure: Failure) -> Hashable:
     if failure.function is None:  # from another process, where any later call would be too
         return failure.serial
-    return _key(failure.function, failure.args, failure.kwargs)
-
-
-def _key(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Hashable:
-    from .arguments import key_of  # pickle and hashlib would slow every import
-
-    return key_of(function.signature, args, kwargs)
+    return key_of(failure.function.signature, failure.args, failure.kwargs)
 
 
 def _close(function: Any, run: Scope | None, send: bool = True) -> bool:
@@ -184,19 +183,19 @@ def _report(function: Any, run: Scope | None, before: float, send: bool = True) 
         return False
     calls = "1 call" if count == 1 else f"{count} calls"
     report = Report("unresolved", f"failed on {calls} that never succeeded on a retry", count)
-    if sample.state is State.EXHAUSTED:
+    if sample.failure.state is State.EXHAUSTED:
         report = Report("gave_up", f"gave up on {calls}", count)
     with log_and_suppress("reporting held failures"):
-        outcomes.end(sample, report)
+        sample.context.run(outcomes.end, sample.failure, report)
     return True
 
 
 def reset() -> None:
-    global _lock, _exit_is_hooked
-    if unresolved or _exit_is_hooked:  # RQ forks for every job, and pays for each page it touches
-        _lock, _exit_is_hooked = threading.RLock(), False
-        unresolved.clear()
+    global _lock
+    _lock = threading.RLock()
+    unresolved.clear()
 
 
+alarm.register(_report_due, _holding)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=reset)

@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from .._base.log import log_and_suppress
 from .._base.records import Decision
 from .._storage import open_ledger
 from .._storage.fallback import LedgerWithFallback
@@ -33,13 +32,12 @@ class Settings:
         if not self._configured and os.environ.get(VARIABLE, "").strip() != self._url:
             self.choose_ledger(None)
 
-    def offer_redis(self, pool: Any) -> None:
+    def offer_redis(self, find_pool: Callable[[], Any]) -> None:
         """Unless a ledger is named, keep it in the Redis that this connection pool leads to."""
         if not self._url and self.ledger.shared is None:
-            with log_and_suppress("opening the ledger"):
-                from .._storage.redis import RedisLedger
+            from .._storage.redis import RedisLedger
 
-                self.ledger.shared = RedisLedger(pool)
+            self.ledger.shared = RedisLedger(find_pool)
 
     def for_a_test(self, on_failure: Callable[[Decision], object]) -> None:
         """No waits, and no real ledger, whatever the environment names."""

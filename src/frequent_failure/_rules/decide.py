@@ -51,9 +51,13 @@ def decide(
     if isinstance(rule, DiscardOn):
         return Discard()
     if limit is not None and attempt >= limit:
-        return GiveUp()
+        return out_of_attempts(rule)
     if not isinstance(rule, RetryOn):
         return UseRunnerPolicy(ask=not exhausted)
     if exhausted or (rule.attempts is not None and attempt >= rule.attempts):
-        return GiveUp()
+        return out_of_attempts(rule)
     return Retry(rule.backoff.after(attempt, error), rule.queue)
+
+
+def out_of_attempts(rule: Rule) -> Action:
+    return Discard() if isinstance(rule, RetryOn) and rule.then == "discard" else GiveUp()

@@ -9,7 +9,6 @@ from .._base.log import log_and_suppress
 from .._base.records import Job
 from .._classify.matchers import ErrorList
 from .._classify.root_cause import refuses_retries
-from .._classify.runners import is_control_flow
 from .waits import Backoff
 
 Callback = Callable[[Job, Any], object]
@@ -42,7 +41,7 @@ class Rule:
 
     def lists(self, error: BaseException) -> bool:
         with log_and_suppress("matching an error"):
-            if error not in self.on or error in self.unless or is_control_flow(type(error)):
+            if error not in self.on or error in self.unless:
                 return False
             if refuses_retries(error) and not isinstance(self, DiscardOn):
                 return False
@@ -65,10 +64,13 @@ class RetryOn(Rule):
     attempts: int | None
     backoff: Backoff
     queue: str | None
+    then: str
 
     def __post_init__(self) -> None:
         super().__post_init__()
         _check_count("attempts", self.attempts)
+        if self.then not in ("report", "discard"):
+            raise ValueError(f"then must be 'report' or 'discard', not {self.then!r}")
         if self.queue is not None and not (isinstance(self.queue, str) and self.queue):
             raise TypeError(f"queue must be the name of a queue, not {self.queue!r}")
 

@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 from .._base.log import log_and_suppress
 from .._base.records import Outcome
-from .._base.text import message_of, scrub
+from .._base.redaction import scrub
+from .._base.text import message_of
 from .._error.failure import Failure
 from .._error.wrapper import CauseAsText, unwrap
 from . import sdk
@@ -28,7 +29,8 @@ def send(failure: Failure, report: Report, count: int, is_thinned: bool) -> bool
     shown = failure.error if report.shown is None else report.shown
     error = unwrap(shown).with_traceback(shown.__traceback__)
     job = scrub(failure.job)
-    line = f"{job} {report.why}" + (f" ({count:,} times this hour)" if count > 1 else "")
+    times = f"at least {count:,} times this hour"
+    line = f"{job} {report.why}" + (f" ({times})" if count > 1 else "")
     values = _entries(error, {"type": "frequent_failure", "handled": report.handled})
     event = {
         "level": "error",
@@ -41,12 +43,20 @@ def send(failure: Failure, report: Report, count: int, is_thinned: bool) -> bool
             "frequent_failure.attempts": str(failure.attempt),
             "frequent_failure.outcome": report.outcome,
         },
-        "contexts": {"frequent_failure": {"why": line, "calls": report.calls, "count": count}},
+        "contexts": {
+            "frequent_failure": {
+                "why": line,
+                "calls": report.calls,
+                "count": count,
+                "job_id": failure.id,
+            }
+        },
     }
     unwrap_entries(event)
-    if report.outcome != "gave_up" or report.calls > 1 or is_thinned:
-        # Its title would mislead otherwise: this is not simply one event for one dead job.
-        values[-1]["value"] += f"\n{line}"
+    # Sentry's title is the first line, and would mislead unless this is one event for one death.
+    notes = [report.why] * (report.outcome != "gave_up" or report.calls > 1) + [times] * is_thinned
+    if notes:
+        values[-1]["value"] = f"[{'; '.join(notes)}] {values[-1]['value']}"
     return sdk.capture(event, error)
 
 

@@ -3,16 +3,18 @@
 The SDK is never imported first: an application that has not loaded it has no client.
 """
 
+import inspect
 import os
 import sys
+import time
 from collections.abc import Callable
 from contextvars import copy_context
-from functools import cache
+from functools import cache, partial, wraps
 from typing import Any
 
 from .._base.log import log_and_suppress
 
-#: In the hint of an event that we send ourselves.
+#: In the hint of an event that we send ourselves, and need not judge.
 OURS = "frequent_failure"
 
 
@@ -34,6 +36,60 @@ def capture(event: Any, error: BaseException) -> bool:
     taken = context.run(sentry_sdk.capture_event, event, hint) is not None
     allow_again(error)  # our own mark drops the echoes, and leaves the attributes as they were
     return taken
+
+
+def sender(event: Any, hint: Any, is_processed: bool) -> Callable[[], object]:
+    """A function that sends an event on from where a hook dropped it, with the scopes of now."""
+    __tracebackhide__ = True
+    from sentry_sdk import Scope, utils
+
+    active, context = client(), copy_context()
+    if active.options["attach_stacktrace"] and event.keys().isdisjoint({"exception", "threads"}):
+        # The SDK has yet to add it, and would take that of the later call.
+        names = inspect.signature(utils.current_stacktrace).parameters
+        options = {name: active.options[name] for name in names if name in active.options}
+        stack = utils.current_stacktrace(**options)
+        event["threads"] = {"values": [{"stacktrace": stack, "crashed": False, "current": True}]}
+
+    def send() -> None:
+        if not is_processed and (exc_info := hint.get("exc_info")):
+            allow_again(exc_info[1])
+        # The scopes' data is in the event already. An empty one only runs their processors.
+        active.capture_event(event, {**hint, OURS: True}, None if is_processed else Scope())
+
+    return lambda: context.run(send)
+
+
+def rate_limit() -> tuple[float, bool]:
+    """When the last limit that Sentry set on errors ends, and whether it is still in force."""
+    limits = getattr(client().transport, "_disabled_until", {})
+    until = max((limits[kind].timestamp() for kind in (None, "error") if kind in limits), default=0)
+    return until, until > time.time()
+
+
+def intercept_failed_check_ins(takes: Callable[..., bool]) -> None:
+    """`takes(send, send_as_ok)` may take one over. SDK 3 shows them to no hook that we have."""
+    if "sentry_sdk" in sys.modules:
+        _patch_check_ins(takes)
+
+
+@cache
+def _patch_check_ins(takes: Callable[..., bool]) -> None:
+    from sentry_sdk.client import _Client
+
+    original: Any = _Client.capture_event
+
+    @wraps(original)
+    def capture_event(self: Any, event: Any, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        if event.get("type") == "check_in" and event.get("status") == "error":
+            with log_and_suppress("judging a check-in"):
+                ok = {**event, "status": "ok"}
+                if takes(*(partial(original, self, each, *args, **kwargs) for each in (event, ok))):
+                    return event["check_in_id"]
+        return original(self, event, *args, **kwargs)
+
+    _Client.capture_event = capture_event  # type: ignore[method-assign]
 
 
 def allow_again(error: BaseException) -> None:

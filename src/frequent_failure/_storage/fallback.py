@@ -4,7 +4,7 @@ import mmap
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from .._base.log import log
@@ -30,28 +30,32 @@ class LedgerWithFallback:
         self._lock = threading.RLock()
         self._windows: dict[str, tuple[float, int]] = {}
 
-    def bump(self, key: str, span: float) -> int:
-        key, now = _storable(key, 2 * _NAME), time.time()
+    def bump(self, windows: Mapping[str, float], by: int = 1) -> list[int]:
+        short, now = {_storable(key, 3 * _NAME): span for key, span in windows.items()}, time.time()
         if self._pid != os.getpid():  # a forked child, whose lock may have been held as it forked
             self._start_afresh()
         # Counted here too, so that a flood stays thin if the shared ledger fails in the middle.
         with self._lock:
-            closes, count = self._windows.pop(key, (now, 0))
-            if closes <= now:
-                closes, count = now + span, 0
-            self._windows[key] = closes, count + 1
-            if len(self._windows) > MAX_ROWS:
-                del self._windows[next(iter(self._windows))]
-        return self._ask(lambda shared: shared.bump(key, span, now)) or count + 1
+            counts = [self._bump_here(key, span, now, by) for key, span in short.items()]
+        return self._ask(lambda shared: shared.bump(short, now, by)) or counts
+
+    def _bump_here(self, key: str, span: float, now: float, by: int) -> int:
+        closes, count = self._windows.pop(key, (now, 0))
+        if closes <= now:
+            closes, count = now + span, 0
+        if (count := count + by) > 0:
+            self._windows[key] = closes, count
+        if len(self._windows) > MAX_ROWS:
+            del self._windows[next(iter(self._windows))]
+        return max(count, 0)
 
     def add(self, tally: Tally) -> None:
-        if self.shared is not None:  # nothing could read these from memory
-            short = tally._replace(
-                job=_storable(tally.job, _NAME),
-                cause=_storable(tally.cause, _NAME),
-                message=_storable(tally.message, _MESSAGE),
-            )
-            self._ask(lambda shared: shared.add(short))
+        short = tally._replace(
+            job=_storable(tally.job, _NAME),
+            cause=_storable(tally.cause, _NAME),
+            message=_storable(tally.message, _MESSAGE),
+        )
+        self._ask(lambda shared: shared.add(short))
 
     def _ask(self, question: Callable[[Ledger], T]) -> T | None:
         if self.shared is None or time.time() < self._resting_until[0]:

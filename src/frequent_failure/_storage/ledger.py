@@ -1,5 +1,6 @@
 """What any ledger does. `docs/outages.md` describes the stored form."""
 
+from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
 VERSION = 1
@@ -27,8 +28,9 @@ class Tally(NamedTuple):
 
 
 class Ledger(Protocol):
-    def bump(self, key: str, span: float, now: float) -> int:
-        """Count one more in the window for `key`, which closes `span` seconds after its first."""
+    def bump(self, windows: Mapping[str, float], now: float, by: int = 1) -> list[int]:
+        """Add to the count of each window, and return the counts. A window opens when 1 is first
+        added under its key, and closes the given seconds later."""
 
     def add(self, tally: Tally) -> None:
         """Add to the counts for the hour of `tally.last_seen`."""

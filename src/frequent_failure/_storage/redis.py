@@ -3,6 +3,8 @@
 import json
 import re
 import time
+from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -13,14 +15,20 @@ from redis.retry import Retry
 from .ledger import HOUR, KEEP, MAX_ROWS, OTHER, TIMEOUT, VERSION, Tally
 
 _PREFIX = f"frequent_failure:v{VERSION}"
+_IMPATIENT = {
+    "socket_timeout": TIMEOUT,
+    "socket_connect_timeout": TIMEOUT,
+    "retry": Retry(NoBackoff(), 0),
+}
 
 _BUMP = """
-local now, span = tonumber(ARGV[1]), tonumber(ARGV[2])
+local now, span, by = tonumber(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3])
 if tonumber(redis.call('HGET', KEYS[1], 'closes') or 0) <= now then
+    if by <= 0 then return 0 end
     redis.call('HSET', KEYS[1], 'closes', now + span, 'count', 0)
     redis.call('EXPIRE', KEYS[1], math.ceil(span))
 end
-return redis.call('HINCRBY', KEYS[1], 'count', 1)
+return redis.call('HINCRBY', KEYS[1], 'count', by)
 """
 _ADD = """
 local field, new = ARGV[1], cjson.decode(ARGV[2])
@@ -40,26 +48,28 @@ redis.call('EXPIRE', KEYS[1], ARGV[5])
 
 
 class RedisLedger:
-    def __init__(self, like: redis.ConnectionPool) -> None:
-        """Connect where `like` does, but never wait long, and never retry: that may count twice."""
+    def __init__(self, find_pool: Callable[[], Any]) -> None:
+        self._find_pool = find_pool
+
+    @cached_property
+    def _redis(self) -> Any:
+        """Connect where the pool does, but never wait long, nor retry: that may count twice."""
+        like = _synchronous(self._find_pool())
         options = {
             # Maintenance options would stretch the timeouts again, and belong to the other pool.
             **{k: v for k, v in like.connection_kwargs.items() if not re.match("maint|orig_", k)},
-            "socket_timeout": TIMEOUT,
-            "socket_connect_timeout": TIMEOUT,
-            "retry": Retry(NoBackoff(), 0),
+            **_IMPATIENT,
         }
         pool = redis.ConnectionPool(like.connection_class, max_connections=2**31, **options)
-        self._redis: Any = redis.Redis(connection_pool=pool)
-        self._bump = self._redis.register_script(_BUMP)
-        self._add = self._redis.register_script(_ADD)
+        self._like = like  # a Sentinel's connections refer to it weakly
+        return redis.Redis(connection_pool=pool)
 
     @classmethod
     def from_url(cls, url: str) -> "RedisLedger":
         try:
             parts = urlsplit(url)
             if parts.scheme == "unix" or (parts.hostname and re.fullmatch(r"/?\d*", parts.path)):
-                ledger = cls(redis.ConnectionPool.from_url(url))
+                ledger = cls(lambda: redis.ConnectionPool.from_url(url))
                 ledger._redis.connection_pool.make_connection()  # checks the options, with no I/O
                 return ledger
         except (ValueError, TypeError):
@@ -68,12 +78,16 @@ class RedisLedger:
             "the ledger's URL is malformed: write redis://[:password@]host[:port][/number]"
         )
 
-    def bump(self, key: str, span: float, now: float) -> int:
-        return int(self._bump([f"{_PREFIX}:window:{key}"], [now, span]))
+    def bump(self, windows: Mapping[str, float], now: float, by: int = 1) -> list[int]:
+        pipeline = self._redis.pipeline(transaction=False)
+        for key, span in windows.items():
+            pipeline.eval(_BUMP, 1, f"{_PREFIX}:window:{key}", now, span, by)
+        return list(pipeline.execute())
 
     def add(self, tally: Tally) -> None:
         name, counts, other = map(json.dumps, (tally[:2], tally[2:], (OTHER, OTHER)))
-        self._add([_key(int(tally.last_seen // HOUR))], [name, counts, MAX_ROWS, other, KEEP])
+        key = _key(int(tally.last_seen // HOUR))
+        self._redis.eval(_ADD, 1, key, name, counts, MAX_ROWS, other, KEEP)
 
     def read(self, since: float) -> list[Tally]:
         now = time.time()
@@ -86,6 +100,25 @@ class RedisLedger:
             for name, counts in fields.items()
         )
         return [tally for tally in tallies if tally.last_seen >= since]
+
+
+def _synchronous(pool: Any) -> Any:
+    """A pool like one of `redis.asyncio`'s, since a ledger is also written with no loop running."""
+    if not pool.connection_class.__module__.startswith("redis.asyncio"):
+        return pool
+    address = _address(pool)
+    if sentinel := getattr(pool, "sentinel_manager", None):
+        each = [_address(client.connection_pool) for client in sentinel.sentinels]
+        hosts = [(options.pop("host"), options.pop("port")) for options in each]
+        ours: Any = redis.Sentinel(hosts, sentinel_kwargs={**each[0], **_IMPATIENT})
+        is_tls = "SSL" in pool.connection_class.__name__
+        return ours.master_for(pool.service_name, ssl=is_tls, **address).connection_pool
+    return redis.ConnectionPool(getattr(redis, pool.connection_class.__name__), **address)
+
+
+def _address(pool: Any) -> dict[str, Any]:
+    wanted = "host|port|path|db|username|password|credential_provider|ssl_(?!context).*"
+    return {k: v for k, v in pool.connection_kwargs.items() if re.fullmatch(wanted, k)}
 
 
 def _key(hour: int) -> str:

@@ -4,7 +4,7 @@ import os
 import re
 import sqlite3
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import TypeVar
@@ -29,11 +29,12 @@ _SCHEMA = (
     ) WITHOUT ROWID""",
     f"PRAGMA user_version = {VERSION}",
 )
-_BUMP = """
-    INSERT INTO windows VALUES (:key, :now + :span, 1) ON CONFLICT (key) DO UPDATE SET
-        count = CASE WHEN closes > :now THEN count + 1 ELSE 1 END,
-        closes = CASE WHEN closes > :now THEN closes ELSE excluded.closes END
+_OPEN = """
+    INSERT INTO windows VALUES (:key, :now + :span, 0) ON CONFLICT (key) DO UPDATE
+    SET count = 0, closes = excluded.closes WHERE closes <= :now
 """
+_BUMP = "UPDATE windows SET count = count + :by WHERE key = :key AND closes > :now"
+_COUNT = "SELECT total(count) FROM windows WHERE key = :key AND closes > :now"
 _UPDATE = """
     UPDATE tallies SET
         hidden = hidden + :hidden, gave_up = gave_up + :gave_up,
@@ -68,10 +69,13 @@ class SqliteLedger:
             raise ValueError(f"the ledger {self.path} is not a file in an existing folder: {usage}")
         _ledgers.add(self)
 
-    def bump(self, key: str, span: float, now: float) -> int:
-        def change(db: sqlite3.Connection) -> int:
-            db.execute(_BUMP, {"key": key, "now": now, "span": span})
-            return int(db.execute("SELECT count FROM windows WHERE key = ?", [key]).fetchone()[0])
+    def bump(self, windows: Mapping[str, float], now: float, by: int = 1) -> list[int]:
+        rows = [{"key": key, "span": span, "now": now, "by": by} for key, span in windows.items()]
+
+        def change(db: sqlite3.Connection) -> list[int]:
+            db.executemany(_OPEN, rows if by > 0 else ())
+            db.executemany(_BUMP, rows)
+            return [int(db.execute(_COUNT, row).fetchone()[0]) for row in rows]
 
         return self._write(change)
 
@@ -80,7 +84,10 @@ class SqliteLedger:
 
     def read(self, since: float) -> list[Tally]:
         if not self.path.exists():
-            return []
+            raise FileNotFoundError(
+                f"there is no file {self.path}. Check the path: workers create it on their "
+                "first failure."
+            )
         with closing(sqlite3.connect(f"{self.path.as_uri()}?mode=ro", uri=True)) as db:
             if not _has_tables(db):
                 return []

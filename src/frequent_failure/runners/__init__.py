@@ -10,10 +10,11 @@ from .._classify.runners import mark_installed, register_control_flow, register_
 from .._execute.function import is_decorated, queues_of
 from .._execute.run import Run
 from .._execute.supervision import Supervision, supervise
+from .._report.deaths import report_expired, report_killed
 from .._report.settings import offer_redis
 from .._rules.waits import MAX_WAIT, Duration
 from ._filters import for_filter
-from ._unknown import KEEP_UNKNOWN, SINCE, UnknownJobs, report_expired
+from ._unknown import KEEP_UNKNOWN, SINCE, UnknownJobs
 
 __all__ = [
     "KEEP_UNKNOWN",
@@ -34,6 +35,7 @@ __all__ = [
     "register_control_flow",
     "register_runner",
     "report_expired",
+    "report_killed",
     "retry_after",
     "supervise",
     "traceback_of",
@@ -53,6 +55,7 @@ register_control_flow(
     *("huey.exceptions.TaskTimeout", "huey.exceptions.RateLimitExceeded"),
     "huey.exceptions.TaskLockedException",
     "rq.timeouts.BaseTimeoutException",
+    listable=True,
 )
 for _package, _worker, _argument in (
     ("arq", "arq.cli", "WorkerSettings"),

@@ -1,4 +1,4 @@
-"""Jobs that fail with no decorator running: a worker lacks them, or their retry expires."""
+"""Jobs that a worker lacks, as in a deploy."""
 
 import random
 import time
@@ -26,10 +26,6 @@ class UnknownJobError(Exception):
     __module__ = "frequent_failure"
 
 
-class JobExpiredError(Exception):
-    __module__ = "frequent_failure"
-
-
 class UnknownJobs:
     """What to do with a job that this worker lacks, which in a deploy the next worker will have."""
 
@@ -50,7 +46,12 @@ class UnknownJobs:
             return time.time()
 
     def wait(
-        self, name: str, since: float, echo: BaseException, expires_in: float | None = None
+        self,
+        name: str,
+        since: float,
+        echo: BaseException,
+        expires_in: float | None = None,
+        id: str | None = None,
     ) -> float | None:
         """The seconds until the job is offered again, or `None` once it is given up and reported.
 
@@ -62,22 +63,18 @@ class UnknownJobs:
         wait = min(max(age / 2, FIRST_WAIT), LONGEST_WAIT) * random.uniform(0.9, 1.1)
         over = age >= self.keep or (expires_in is not None and expires_in <= wait + FIRST_WAIT)
         error = UnknownJobError(f"this worker has no job named {name}")
-        failure = Failure(error, name, state=State.HIDDEN)
+        failure = Failure(error, name, id=id, state=State.HIDDEN)
         mark(echo, failure)
         waited = f"has been unknown to its workers for {timedelta(seconds=max(round(age), 0))}"
         with log_and_suppress("recording an unknown job"):
             if over:
                 outcomes.end(failure, Report("gave_up", f"{waited}, and was given up", 1, False))
-            elif age >= REPORT_AFTER and settings.ledger.bump(f"unknown {name}", self.keep) == 1:
+            elif age >= REPORT_AFTER and settings.ledger.bump({f"unknown {name}": self.keep}) == [
+                1
+            ]:
                 outcomes.report(failure, Report("still_failing", waited), wait)
             else:
                 outcomes.hide(failure, wait, f"{waited}, next try in {wait:.0f} s")
         if self._short_lived:
             sdk.flush()
         return None if over else wait
-
-
-def report_expired(name: str, attempts: int) -> None:
-    """We kept quiet for a retry, and the runner has now dropped that."""
-    error = JobExpiredError("the runner dropped the job's retry before it could run")
-    outcomes.give_up(Failure(error, name, attempt=attempts), handled=False)

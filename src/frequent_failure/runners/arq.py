@@ -1,14 +1,17 @@
 """arq: `install(WorkerSettings)`."""
 
+import asyncio
 import copy
 import functools
 import inspect
+import logging
 import sys
 import time
+from collections import deque
 from typing import Any
 
 from arq.constants import job_key_prefix, retry_key_prefix
-from arq.worker import Function, JobExecutionFailed, Retry, Worker
+from arq.worker import Function, JobExecutionFailed, Retry, RetryJob, Worker
 
 from . import (
     KEEP_UNKNOWN,
@@ -16,8 +19,11 @@ from . import (
     Duration,
     Run,
     UnknownJobs,
+    is_decorated,
     log_and_suppress,
+    mark_as_echo,
     mark_installed,
+    offer_redis,
     report_expired,
     retry_after,
     supervise,
@@ -26,7 +32,10 @@ from . import (
 __all__ = ["install"]
 
 _KEY = "frequent_failure"
+_STARTED = "frequent_failure_started"
 _DAY = 86400
+# As arq names them in its log line, which follows our report.
+_timed_out: deque[str] = deque(maxlen=100)
 
 
 def install(settings: Any, *, keep_unknown: Duration | None = KEEP_UNKNOWN) -> None:
@@ -46,9 +55,11 @@ def install(settings: Any, *, keep_unknown: Duration | None = KEEP_UNKNOWN) -> N
             if _KEY in worker.ctx and not isinstance(worker.functions, _Functions):
                 worker.functions = _Functions(worker)
                 worker.finish_failed_job = functools.partial(_finish_failed_job, worker)
+                offer_redis(lambda: worker.pool.connection_pool)
             await original(worker)
 
         vars(main)[_KEY] = True
+        logging.getLogger("arq.worker").addFilter(_quieten_timeout)
         Worker.main = main  # type: ignore[method-assign, assignment]
 
 
@@ -59,8 +70,8 @@ class _Functions(dict[str, Any]):
         self._worker = worker
         for name, function in worker.functions.items():
             self[name] = supervised = copy.copy(function)
-            start = functools.partial(_ArqRun, worker, function)
-            supervised.coroutine = supervise(function.coroutine, start)
+            job = supervise(function.coroutine, functools.partial(_ArqRun, worker, function))
+            supervised.coroutine = functools.partial(_timed, job)
 
     def __missing__(self, name: str) -> Function:
         if not (self._worker.ctx[_KEY] and self._worker.retry_jobs):
@@ -69,12 +80,27 @@ class _Functions(dict[str, Any]):
         return Function(name, put_back, None, None, None, sys.maxsize)
 
 
+def _timed(job: Any, ctx: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """arq calls this just before it starts the job's clock. The coroutine starts later."""
+    ctx[_STARTED] = time.monotonic()
+    return job(ctx, *args, **kwargs)
+
+
+def _quieten_timeout(record: Any) -> bool:
+    if record.exc_info and record.args[1:] and record.args[1] in _timed_out:
+        _timed_out.remove(record.args[1])
+        mark_as_echo(record)
+    return True
+
+
 class _ArqRun(Run):
+    time_limits = (asyncio.CancelledError,)
+
     def __init__(self, worker: Any, function: Any, ctx: Any, /, *args: Any, **kwargs: Any) -> None:
         super().__init__(function.coroutine, function.name, ctx["job_id"], args, kwargs)
         self._worker, self._ctx, self._attempt = worker, ctx, ctx["job_try"]
         budget = worker.max_tries if function.max_tries is None else function.max_tries
-        self._is_last = ctx["job_try"] >= budget
+        self._is_last, self._declared = ctx["job_try"] >= budget, function
 
     @property
     def function(self) -> object:
@@ -109,6 +135,23 @@ class _ArqRun(Run):
             await pipeline.execute()
         return Retry(defer=None if moves else wait)  # a deferral would put it back in this queue
 
+    def will_rerun(self, signal: BaseException) -> bool:
+        if not isinstance(signal, asyncio.CancelledError):
+            return self._worker.retry_jobs and not self._is_last
+        # arq cancels a job when it times out, and also when the worker stops or a user aborts it.
+        function = self._declared
+        timeout = self._worker.job_timeout_s if function.timeout_s is None else function.timeout_s
+        if timeout is None or time.monotonic() - self._ctx[_STARTED] < timeout - 0.01:
+            return True
+        if is_decorated(self.function):
+            _timed_out.append(
+                self.name if hasattr(function, "next_run") else f"{self.id}:{self.name}"
+            )
+        return False
+
+    def ran_out(self, error: BaseException) -> bool:
+        return isinstance(error, (Retry, RetryJob))
+
     async def leave(self, error: BaseException, ask: bool) -> Any:
         if self._is_last or not ask:
             return None
@@ -122,7 +165,7 @@ async def _finish_failed_job(worker: Any, job_id: str, result: bytes | None) -> 
         waiting = await worker.pool.get(_waiting_key(job_id))
         if waiting and not await worker.pool.exists(job_key_prefix + job_id):
             attempts, _, name = waiting.decode().partition(" ")
-            report_expired(name, int(attempts))
+            report_expired(name, int(attempts), job_id)
     await type(worker).finish_failed_job(worker, job_id, result)
 
 
@@ -131,7 +174,7 @@ async def _put_back(name: str, ctx: Any, /, *args: Any, **kwargs: Any) -> None:
     redis, unknown = ctx["redis"], ctx[_KEY]
     since = unknown.since(await redis.get(_key("unknown_since", ctx)))
     error = JobExecutionFailed(f"function {name!r} not found")
-    if (wait := unknown.wait(name, since, error, await _life_left(ctx))) is None:
+    if (wait := unknown.wait(name, since, error, await _life_left(ctx), ctx["job_id"])) is None:
         raise error
     async with redis.pipeline(transaction=True) as pipeline:
         pipeline.set(_key("unknown_since", ctx), since, ex=_DAY)

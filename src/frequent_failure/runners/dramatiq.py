@@ -9,7 +9,7 @@ from typing import Any
 from dramatiq import Broker, GenericActor, Middleware
 from dramatiq.asyncio import get_event_loop_thread
 from dramatiq.errors import ActorNotFound, Retry
-from dramatiq.middleware import Retries, SkipMessage
+from dramatiq.middleware import CurrentMessage, Retries, SkipMessage, TimeLimitExceeded
 
 from . import (
     KEEP_UNKNOWN,
@@ -21,6 +21,7 @@ from . import (
     is_decorated,
     log_and_suppress,
     mark_installed,
+    offer_redis,
     queues_of,
     report_expired,
     supervise,
@@ -42,6 +43,15 @@ def install(broker: Broker, *, keep_unknown: Duration | None = KEEP_UNKNOWN) -> 
 
 def _find(broker: Broker, kind: type) -> Any:
     return next((each for each in broker.middleware if isinstance(each, kind)), None)
+
+
+def _misses_skips(middleware: Any) -> bool:
+    """It cleans up only after a message that is processed, as a discarded one would have been."""
+    kind = type(middleware)
+    is_built_in = any(base.__module__.startswith("dramatiq.") for base in kind.__mro__[:-2])
+    return kind.after_skip_message is Middleware.after_skip_message and (
+        not is_built_in or isinstance(middleware, CurrentMessage)
+    )
 
 
 class _Middleware(Middleware):
@@ -71,7 +81,15 @@ class _Middleware(Middleware):
         ran, attempts = hasattr(message, "frequent_failure_ran"), message.options.get("retries")
         rules = getattr(broker.get_actor(message.actor_name), "frequent_failure_rules", None)
         if message.failed and attempts and not ran and rules:  # `max_age`
-            report_expired(message.actor_name, attempts)
+            report_expired(message.actor_name, attempts, message.message_id)
+        if (error := getattr(message, "frequent_failure_discarded", None)) is not None:
+            for each in filter(_misses_skips, reversed(broker.middleware)):
+                with log_and_suppress("a middleware's after_process_message"):
+                    each.after_process_message(broker, message, exception=error)
+
+    def before_worker_boot(self, broker: Any, worker: Any) -> None:
+        if hasattr(getattr(broker, "client", None), "connection_pool"):
+            offer_redis(lambda: broker.client.connection_pool)
 
     def after_consumer_thread_boot(self, broker: Broker, thread: Any) -> None:
         original = thread.handle_message
@@ -83,7 +101,7 @@ class _Middleware(Middleware):
                 return
             since = self.unknown.since(message.options.get(SINCE))
             error = ActorNotFound(name)  # type: ignore[no-untyped-call]
-            if (wait := self.unknown.wait(name, since, error)) is None:
+            if (wait := self.unknown.wait(name, since, error, id=message.message_id)) is None:
                 message.fail()  # as usual, less a log line that would be a second event
                 message.stuff_exception(error)
             else:
@@ -94,6 +112,7 @@ class _Middleware(Middleware):
 
 
 class _DramatiqRun(Run):
+    time_limits = (TimeLimitExceeded,)
     _retries_before = 0
 
     def __init__(self, function: Any, actor: Any, message: Any, args: Any, kwargs: Any) -> None:
@@ -116,7 +135,7 @@ class _DramatiqRun(Run):
         actor, message = self._actor, self._message
         if (retries := self._take_over()) is None:
             return None
-        if isinstance(error, message.options.get("throws") or actor.options.get("throws") or ()):
+        if self.expects(error):
             return None
         when = actor.options.get("retry_when", retries.retry_when)
         shown = for_filter(error, lambda each: when and when(self._retries_before, each))
@@ -139,7 +158,25 @@ class _DramatiqRun(Run):
             actor.broker.get_actor(hook).send(message.asdict(), facts)
 
     def discard(self, error: BaseException) -> Any:
+        self._message.frequent_failure_discarded = error
         return SkipMessage()
+
+    def will_rerun(self, signal: BaseException) -> bool:
+        retries = _find(self._actor.broker, Retries)
+        if retries is None or isinstance(signal, SkipMessage) or self.expects(signal):
+            return False
+        before, options = self.count() - 1, self._actor.options
+        if when := options.get("retry_when", retries.retry_when):
+            return bool(when(before, signal))
+        limit = {"max_retries": retries.max_retries, **options, **self._message.options}
+        return limit["max_retries"] is None or before < limit["max_retries"]
+
+    def ran_out(self, error: BaseException) -> bool:
+        return isinstance(error, Retry)
+
+    def expects(self, error: BaseException) -> bool:
+        throws = self._message.options.get("throws") or self._actor.options.get("throws")
+        return isinstance(error, throws or ())
 
     def block_on(self, awaitable: Awaitable[Any]) -> None:
         if (thread := get_event_loop_thread()) is None:

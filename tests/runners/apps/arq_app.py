@@ -11,7 +11,7 @@ from sentry_sdk.integrations.arq import ArqIntegration
 from frequent_failure.runners.arq import install
 
 jobs.start_sentry(ArqIntegration())
-jobs.CONTROL.append(arq.Retry)
+jobs.CONTROL += [arq.Retry, arq.Retry]
 
 
 async def theirs(ctx):
@@ -29,7 +29,7 @@ class Settings:
 
 def declare(name, spec):
     function = spec.function(name, sys.modules[__name__], must_be_async=True, skip=1)
-    Settings.functions.append(arq.func(function, max_tries=spec.budget))
+    Settings.functions.append(arq.func(function, max_tries=spec.budget, timeout=spec.time_limit))
 
 
 jobs.set_up(lambda **options: install(Settings, **options), declare)

@@ -1,13 +1,16 @@
+import os
 import sys
+import uuid
 
 import jobs
 from celery import Celery, Task, chain, chord, current_task
+from celery.exceptions import Reject
 from sentry_sdk.integrations.celery import CeleryIntegration
 
 from frequent_failure.runners.celery import install
 
-jobs.start_sentry(CeleryIntegration())
-jobs.CONTROL.append(lambda: current_task.retry(countdown=0, throw=False))
+jobs.start_sentry(CeleryIntegration(monitor_beat_tasks=True))
+jobs.CONTROL += [lambda: current_task.retry(countdown=0, throw=False), Reject]
 
 
 class Theirs(Task):
@@ -15,7 +18,7 @@ class Theirs(Task):
         jobs.hit(f"theirs-{args[0]}")
 
 
-app = Celery(broker=jobs.REDIS, backend=jobs.REDIS, task_cls=Theirs)
+app = Celery(broker=jobs.REDIS, backend=os.environ.get("BACKEND", jobs.REDIS), task_cls=Theirs)
 app.conf.update(result_accept_content=["json", "pickle"])
 if "early" in jobs.FLAGS:
     app.conf.update(result_serializer="pickle", task_compression="gzip")
@@ -24,6 +27,7 @@ if "early" in jobs.FLAGS:
 def declare(name, spec):
     function = spec._replace(is_async=False).function(name, sys.modules[__name__])
     options = {"autoretry_for": (spec.only,)} if spec.only else {}
+    options["time_limit"] = spec.time_limit
     budget = None if spec.budget == jobs.ENDLESS else spec.budget - 1
     task = app.task(name=name, max_retries=budget, default_retry_delay=0, **options)(function)
     globals()[name] = task
@@ -34,6 +38,11 @@ jobs.set_up(lambda **options: install(app, **options), declare)
 
 def send(name, *args):
     return app.tasks[name].delay(*args).id
+
+
+def send_as_beat(name, *args):
+    headers = {"sentry-monitor-slug": args[0], "sentry-monitor-check-in-id": uuid.uuid4().hex}
+    return app.tasks[name].apply_async(args, headers=headers).id
 
 
 def send_chain(first, second):
@@ -51,4 +60,10 @@ def record(task_id):
 
 
 if __name__ == "__main__":
-    jobs.serve_commands(send=send, send_chain=send_chain, send_chord=send_chord, record=record)
+    jobs.serve_commands(
+        send=send,
+        send_as_beat=send_as_beat,
+        send_chain=send_chain,
+        send_chord=send_chord,
+        record=record,
+    )

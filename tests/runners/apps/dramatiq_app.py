@@ -9,7 +9,7 @@ from sentry_sdk.integrations.dramatiq import DramatiqIntegration
 from frequent_failure.runners.dramatiq import install
 
 jobs.start_sentry(*([] if "early" in jobs.FLAGS else [DramatiqIntegration()]))
-jobs.CONTROL.append(lambda: dramatiq.Retry(delay=1))
+jobs.CONTROL += [lambda: dramatiq.Retry(delay=1), dramatiq.Retry]
 
 
 class Theirs(dramatiq.Middleware):
@@ -32,6 +32,8 @@ dramatiq.set_broker(broker)
 
 def declare(name, spec):
     options = {"max_retries": None if spec.budget == jobs.ENDLESS else spec.budget - 1}
+    if spec.time_limit:
+        options["time_limit"] = spec.time_limit * 1000
     if spec.only:
         options["retry_when"] = lambda n, error: (
             n < spec.budget - 1 and isinstance(error, spec.only)

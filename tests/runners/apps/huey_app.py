@@ -2,13 +2,13 @@ import sys
 
 import jobs
 from huey import RedisHuey
-from huey.exceptions import RetryTask
+from huey.exceptions import CancelExecution, RetryTask
 from sentry_sdk.integrations.huey import HueyIntegration
 
 from frequent_failure.runners.huey import install
 
 jobs.start_sentry(HueyIntegration())
-jobs.CONTROL.append(RetryTask)
+jobs.CONTROL += [RetryTask, CancelExecution]
 del jobs.JOBS["routed"]  # refused as it is declared
 
 huey = RedisHuey(url=jobs.REDIS, store_intermediate_errors=False)
@@ -19,7 +19,7 @@ tasks = {}
 def declare(name, spec):
     function = spec._replace(is_async=False).function(name, sys.modules[__name__])
     function.__module__ = "huey_app"
-    tasks[name] = huey.task(retries=spec.budget - 1)(function)
+    tasks[name] = huey.task(retries=spec.budget - 1, timeout=spec.time_limit)(function)
 
 
 jobs.set_up(lambda **options: install(huey, **options), declare)

@@ -3,9 +3,13 @@
 The environment says how this process is set up. See `Fleet` in `fleet.py`.
 """
 
+import asyncio
 import json
+import logging
 import os
+import signal
 import sys
+import time
 from typing import Any, NamedTuple
 
 import requests
@@ -94,7 +98,37 @@ def steer(key, script):
         raise CONTROL[0]() from None
 
 
-CONTROL = []  # each app puts its retry signal here
+def captures(key, script):
+    try:
+        hit(key, script)
+    except requests.RequestException as error:
+        logging.getLogger("app").exception("it broke")
+        logging.getLogger("app").error("it broke: %s", error)
+        sentry_sdk.capture_exception()
+        raise
+
+
+def abandon(key, script):
+    try:
+        retrying_helper(key, script)
+    except requests.HTTPError:
+        logging.getLogger("app").exception("it broke")
+        if CONTROL[1:]:
+            raise CONTROL[1]() from None
+
+
+def hang(key, script):
+    hit(key)
+    while True:
+        time.sleep(0.05)
+
+
+def crash(key, script):
+    hit(key)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+CONTROL = []  # each app puts its retry signal here, and then one that ends a job with no retries
 helper = transient(hit)
 retrying_helper = retry_on(attempts=2, wait=0)(hit)
 discarding_helper = discard_on(http_status(404))(hit)
@@ -112,14 +146,17 @@ class Spec(NamedTuple):
     #: What the runner's own filter retries, if it has one.
     only: Any = None
     is_async: bool = False
+    time_limit: Any = None
 
     def function(self, name, module, must_be_async=False, skip=0):
-        body = self.body
+        body, sleep = self.body, self.body is hang and asyncio.sleep
 
         def job(*args):
             return body(*args[skip:])
 
         async def async_job(*args):
+            if sleep:  # a loop cannot time out what blocks it
+                await sleep(60)
             return body(*args[skip:])
 
         function = async_job if must_be_async or self.is_async else job
@@ -153,5 +190,9 @@ JOBS = {
     "steers": Spec([discard_on(Exception)], body=steer),
     "helped": Spec([], body=lambda key, script: helper(key, script)),
     "helper_gives_up": Spec([retry_on(attempts=3, wait=0)], body=use_helpers),
+    "captures": Spec([transient], body=captures),
+    "abandons": Spec([transient], budget=1, body=abandon),
+    "hangs": Spec([transient], budget=1, body=hang, time_limit=1),
+    "crashes": Spec([transient], budget=1, body=crash),
     "sabotaged": Spec([retry_on(wait=1)], body=sabotage),
 }

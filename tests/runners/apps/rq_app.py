@@ -10,6 +10,8 @@ from sentry_sdk.integrations.rq import RqIntegration
 from frequent_failure.runners.rq import install
 
 REDIS_URL = jobs.REDIS
+# SDK 2 cannot monitor RQ's cron jobs.
+INTEGRATION = RqIntegration(**{} if "sdk2" in jobs.FLAGS else {"monitor_cron_jobs": True})
 jobs.CONTROL.append(JobTimeoutException)  # it passes through to RQ, which retries it
 
 
@@ -25,10 +27,10 @@ def declare(name, spec):
 
 
 if "early" not in jobs.FLAGS:
-    jobs.start_sentry(RqIntegration())
+    jobs.start_sentry(INTEGRATION)
 jobs.set_up(install, declare)
 if "early" in jobs.FLAGS:
-    jobs.start_sentry(RqIntegration())
+    jobs.start_sentry(INTEGRATION)
 
 queue = Queue(connection=Redis.from_url(REDIS_URL))
 
@@ -36,7 +38,13 @@ queue = Queue(connection=Redis.from_url(REDIS_URL))
 def send(name, *args, **options):
     retries = jobs.JOBS[name].budget - 1
     retry = Retry(retries) if retries else None
-    return queue.enqueue(f"rq_app.{name}", *args, retry=retry, **options).id
+    return queue.enqueue(
+        f"rq_app.{name}", *args, retry=retry, job_timeout=jobs.JOBS[name].time_limit, **options
+    ).id
+
+
+def send_as_beat(name, *args):
+    return send(name, *args, job_id=args[0], meta={"interval": 60})
 
 
 def send_chain(first, second):
@@ -53,4 +61,4 @@ def record(job_id):
 
 
 if __name__ == "__main__":
-    jobs.serve_commands(send=send, send_chain=send_chain, record=record)
+    jobs.serve_commands(send=send, send_as_beat=send_as_beat, send_chain=send_chain, record=record)

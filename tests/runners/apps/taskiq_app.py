@@ -9,7 +9,7 @@ from taskiq_redis import ListQueueBroker, RedisAsyncResultBackend, RedisStreamBr
 from frequent_failure.runners.taskiq import install
 
 jobs.start_sentry()
-jobs.CONTROL.append(NoResultError)
+jobs.CONTROL += [NoResultError, NoResultError]
 
 
 class Theirs(TaskiqMiddleware):

@@ -17,14 +17,20 @@ from frequent_failure import discard_on, retry_on, transient
 from frequent_failure.runners import UnknownJobs
 
 
-@pytest.mark.parametrize(
-    "signal",
-    [Ignore, SoftTimeLimitExceeded, dramatiq.Retry, TaskLockedException, JobTimeoutException],
-)
+@pytest.mark.parametrize("signal", [Ignore, dramatiq.Retry])
 def test_control_flow_passes_through_a_plain_call_and_cannot_be_listed(failures, signal):
     assert type(captured(discard_on(Exception)(scripted(signal)))) is signal
-    with pytest.raises(TypeError, match="always passes through"):
-        retry_on(signal)
+    with pytest.raises(TypeError, match="passes through"):
+        transient(signal)
+
+
+@pytest.mark.parametrize(
+    "limit",
+    [SoftTimeLimitExceeded, dramatiq.RateLimitExceeded, TaskLockedException, JobTimeoutException],
+)
+def test_a_limit_is_taken_only_by_a_rule_that_names_it(failures, limit):
+    assert type(captured(discard_on(Exception)(scripted(limit)))) is limit
+    assert retry_on(limit)(scripted(limit, "done"))() == "done"
 
 
 def test_a_decorator_above_the_task_is_refused(app, broker, huey):

@@ -1,5 +1,8 @@
+import logging
+
 import celery
 import pytest
+import sentry_sdk
 from celery.app.trace import build_tracer
 from helpers import (
     Flaky,
@@ -51,7 +54,8 @@ def test_an_eager_chain_stops_at_a_discard(app, failures):
 def test_its_filters_judge_the_original(app, failures, options, runs):
     job = scripted(Flaky)
     app.task(shared=False, **options)(transient(Flaky)(job)).apply()
-    assert (len(job.runs), outcomes(failures.events)) == (runs, ["gave_up"])
+    assert (len(job.runs), failures.decisions[-1].outcome) == (runs, "gave_up")
+    assert outcomes(failures.events) == ["gave_up"] * ("throws" not in options)
 
 
 def test_transient_keeps_the_tasks_backoff(app, failures):
@@ -106,3 +110,51 @@ def test_a_class_based_task_is_supervised(app, failures):
 
     assert type(app.register_task(Job()).apply().result) is Flaky
     assert [decision.outcome for decision in failures.decisions] == ["hidden", "gave_up"]
+
+
+def test_a_discard_runs_after_return(app, failures):
+    class Locking(celery.Task):
+        def after_return(self, status, *rest):
+            released.append(status)
+
+    released = []
+    app.task(base=Locking, shared=False)(discard_on(Gone)(scripted(Gone))).apply()
+    assert released == ["REVOKED"]
+
+
+def test_a_limit_that_the_task_sets_around_a_helper_holds(app, failures):
+    work = scripted(Flaky)
+
+    @app.task(bind=True, shared=False)
+    def job(self):
+        try:
+            transient(Flaky)(work)()
+        except Flaky as error:
+            raise self.retry(exc=error, max_retries=1) from None
+
+    job.apply()
+    assert (len(work.runs), outcomes(failures.events)) == (2, ["gave_up"])
+
+
+def test_a_spent_retry_with_no_exc_is_a_death_and_is_thinned(app, events):
+    @app.task(bind=True, max_retries=1, shared=False)
+    @transient(Flaky)
+    def job(self):
+        try:
+            raise Flaky
+        except Flaky:
+            logging.getLogger("app").exception("failed")
+            self.retry()
+
+    for _ in range(12):
+        sentry_sdk.capture_exception(job.apply().result)
+    assert outcomes(events) == ["gave_up"] * 10
+
+
+def test_an_undecorated_task_is_heard_when_it_dies_of_what_another_gave_up_on(app, events):
+    error = Flaky()
+    app.task(name="first", shared=False)(retry_on(Flaky, attempts=1)(scripted(error))).apply()
+    sentry_sdk.capture_exception(
+        app.task(name="next", shared=False)(scripted(error)).apply().result
+    )
+    assert outcomes(events) == ["gave_up", None]

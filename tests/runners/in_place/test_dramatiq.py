@@ -2,12 +2,13 @@ import dramatiq
 import pytest
 from helpers import (
     Flaky,
+    Gone,
     outcomes,
     scripted,
 )
 from loopback import wait_for
 
-from frequent_failure import retry_on, transient
+from frequent_failure import discard_on, retry_on, transient
 
 
 def run(broker, function, message=None, **options):
@@ -27,7 +28,8 @@ def run(broker, function, message=None, **options):
 def test_its_own_limits_and_filters_hold(failures, broker, message, options, runs):
     job = scripted(Flaky)
     run(broker, transient(Flaky)(job), message, **options)
-    assert (len(job.runs), outcomes(failures.events)) == (runs, ["gave_up"])
+    assert (len(job.runs), failures.decisions[-1].outcome) == (runs, "gave_up")
+    assert outcomes(failures.events) == ["gave_up"] * ("throws" not in options)
 
 
 @pytest.mark.parametrize("rule", [transient(Flaky), retry_on(Flaky, attempts=2, wait=0)])
@@ -65,3 +67,15 @@ def test_a_retry_that_outlives_max_age_is_reported(failures, broker):
 def test_a_direct_call_is_a_plain_call(failures, broker):
     actor = dramatiq.actor(retry_on(Flaky)(scripted(Flaky, "done")), broker=broker)
     assert actor() == "done"
+
+
+def test_a_discard_reaches_a_middleware_that_knows_nothing_of_skips(failures, broker):
+    class Locking(dramatiq.Middleware):
+        def after_process_message(self, broker, message, *, result=None, exception=None):
+            released.append(type(exception))
+
+    released = []
+    broker.add_middleware(Locking())
+    dramatiq.actor(discard_on(Gone)(scripted(Gone)), broker=broker).send()
+    broker.join("default")
+    assert (released, failures.events) == ([Gone], [])

@@ -1,9 +1,12 @@
+from functools import partial
+
 import pytest
 from helpers import (
     Flaky,
     outcomes,
     scripted,
 )
+from huey.exceptions import RateLimitExceeded
 
 from frequent_failure import retry_on, transient
 
@@ -54,3 +57,15 @@ def test_a_payload_that_cannot_be_decoded_stays_loud(huey):
     huey.storage.enqueue(b"not a message")
     with pytest.raises(Exception, match="pickle|load|invalid"):  # noqa: RUF043
         huey.dequeue()
+
+
+@pytest.mark.parametrize(
+    ("rule", "expected"), [(transient, "hidden"), (partial(retry_on, attempts=1), "gave_up")]
+)
+def test_a_rate_limit_that_is_listed_keeps_its_own_retry_or_the_rules(
+    failures, huey, rule, expected
+):
+    huey.task()(rule(RateLimitExceeded)(scripted(RateLimitExceeded("key", 60))))()
+    drain(huey)
+    assert [decision.outcome for decision in failures.decisions] == [expected]
+    assert len(huey.scheduled()) == (expected == "hidden")

@@ -1,14 +1,12 @@
 """Celery: `install(app)`."""
 
 import functools
-import logging
-import re
 from traceback import walk_tb
 from typing import Any
 
-from celery import Celery, Task, current_task, signals, states
+from celery import Celery, Task, signals, states
 from celery.backends.redis import RedisBackend
-from celery.exceptions import Ignore, Reject, Retry, TaskRevokedError
+from celery.exceptions import Ignore, MaxRetriesExceededError, Reject, Retry, TaskRevokedError
 from celery.utils.time import get_exponential_backoff_interval
 
 from ... import FrequentFailureError
@@ -20,12 +18,13 @@ from .. import (
     discard_reason,
     is_decorated,
     log_and_suppress,
-    mark_as_echo,
     mark_installed,
+    offer_redis,
     report_expired,
     supervise,
     traceback_of,
 )
+from . import _chords, _kills
 from ._unknown import PutBack
 
 __all__ = ["install"]
@@ -52,7 +51,8 @@ def install(app: Celery, *, keep_unknown: Duration | None = KEEP_UNKNOWN) -> Non
         _supervise(task)
     app.steps["consumer"].add(PutBack)
     signals.task_revoked.connect(_on_revoked)
-    logging.getLogger("celery.backends.redis").addFilter(_quieten_chord_error)
+    signals.worker_init.connect(functools.partial(_offer_redis, app), weak=False)
+    _chords.watch()
 
 
 def _supervise(task: Task) -> None:
@@ -62,6 +62,8 @@ def _supervise(task: Task) -> None:
     # Inside `autoretry_for`, which would publish a retry before we had decided on one.
     slot = "_orig_run" if hasattr(task, "_orig_run") else "run"
     function = getattr(task, slot)
+    if is_decorated(function):
+        _kills.watch(task)
 
     def start(*args: Any, **kwargs: Any) -> Run | None:
         request = task.request
@@ -106,6 +108,7 @@ class _CeleryRun(Run):
         )
         if not request.is_eager:
             again.apply_async()
+            self._take_check_in()  # the retry carries it on
         return Retry(exc=error, when=wait, is_eager=request.is_eager, sig=again)
 
     def leave(self, error: BaseException, ask: bool) -> Any:
@@ -119,15 +122,18 @@ class _CeleryRun(Run):
         elif not ask or isinstance(error, tuple(task.throws)) or _was_refused(error):
             return None
         try:
-            return task.retry(**{**self._retry_options(), "exc": error, "throw": False})
-        except Retry as retry:  # from a base class that ignores `throw`
-            return retry
+            retry = task.retry(**{**self._retry_options(), "exc": error, "throw": False})
+        except Retry as raised:  # from a base class that ignores `throw`
+            retry = raised
         except Reject as reject:  # the broker refused
             raise reject.__context__ or reject from None
         except Exception as raised:
             if raised is not error:
                 raise
             return None  # the budget is spent
+        if not self._request.is_eager:
+            self._take_check_in()
+        return retry
 
     def _retry_options(self) -> dict[str, Any]:
         """What `autoretry_for` would pass to `task.retry`."""
@@ -147,7 +153,7 @@ class _CeleryRun(Run):
     def stop(self, error: BaseException) -> None:
         if hasattr(self._task, "_orig_run"):
             self._request.called_directly = True  # so `autoretry_for` raises, and does not publish
-        self._answer_for_chord()
+        _chords.answer_for(self._task.backend, self._request)
 
     def discard(self, error: BaseException) -> Any:
         reason = discard_reason(error)
@@ -156,7 +162,7 @@ class _CeleryRun(Run):
             with log_and_suppress(
                 "recording a discarded task"
             ):  # `Ignore` alone would leave it PENDING
-                self._answer_for_chord()
+                _chords.answer_for(self._task.backend, self._request)
                 task.backend.mark_as_failure(
                     request.id,
                     TaskRevokedError(reason),
@@ -166,13 +172,36 @@ class _CeleryRun(Run):
                     call_errbacks=False,
                     state=states.REVOKED,
                 )
+        # Celery does neither of these for a task that is ignored.
+        with log_and_suppress("the task's after_return"):
+            task.after_return(states.REVOKED, error, request.id, request.args, request.kwargs, None)
+        if (check_in := self._take_check_in())["monitor_slug"]:
+            from sentry_sdk.crons import capture_checkin
+
+            capture_checkin(**check_in, status="ok")
         return Ignore(reason)
 
-    def _answer_for_chord(self) -> None:
-        request, backend = self._request, self._task.backend
-        if (request.chord or request.chain) and isinstance(backend, RedisBackend):
-            with log_and_suppress("marking a chord's task"):
-                backend.set(_chord_key(request.id), "1")
+    def will_rerun(self, signal: BaseException) -> bool:
+        if isinstance(signal, Reject):
+            return bool(signal.requeue and self._task.acks_late)
+        return isinstance(signal, Retry)
+
+    def ran_out(self, error: BaseException) -> bool:
+        task = self._task
+        limit = getattr(task, "override_max_retries", task.max_retries)
+        has_budget = limit is None or self._request.retries < limit
+        is_retried = has_budget and isinstance(error, _listed(task, "autoretry_for"))
+        return isinstance(error, MaxRetriesExceededError) and not is_retried
+
+    def expects(self, error: BaseException) -> bool:
+        return isinstance(error, tuple(self._task.throws))
+
+    def _take_check_in(self) -> dict[str, Any]:
+        """Keep Sentry's integration from failing the check-in that beat opened for this task."""
+        headers = self._request.headers or {}
+        headers.update(headers.pop("headers", None) or {})
+        slug = headers.pop("sentry-monitor-slug", None)
+        return {"monitor_slug": slug, "check_in_id": headers.get("sentry-monitor-check-in-id")}
 
 
 def _was_refused(error: BaseException) -> bool:
@@ -180,21 +209,20 @@ def _was_refused(error: BaseException) -> bool:
     return any(frame.f_code is Task.retry.__code__ for frame, _ in walk_tb(error.__traceback__))
 
 
-def _chord_key(task_id: str) -> str:
-    return f"frequent_failure:answered:{task_id}"
+def _offer_redis(app: Celery, sender: Any, **_: Any) -> None:
+    def brokers_pool() -> Any:
+        with app.connection_for_write() as connection:
+            return connection.channel()._get_pool()
 
-
-def _quieten_chord_error(record: logging.LogRecord) -> bool:
-    """The last of a chord's tasks logs an error for one that failed, perhaps on another worker.
-    If we have answered for that one, the line must not become an event."""
-    with log_and_suppress("reading a chord's error"):
-        failed = re.search(r"^Chord .*?Dependency (\S+) raised", record.getMessage())
-        if failed and current_task and current_task.backend.get(_chord_key(failed[1])):
-            mark_as_echo(record)
-    return True
+    if sender.app is not app:
+        return
+    if app.connection_for_write().transport.driver_type == "redis":
+        offer_redis(brokers_pool)
+    elif isinstance(app.backend, RedisBackend):
+        offer_redis(lambda: app.backend.client.connection_pool)
 
 
 def _on_revoked(sender: Task, request: Any, expired: bool, **_: Any) -> None:
     ours = hasattr(sender, "_frequent_failure") and is_decorated(sender.run)
     if ours and expired and request.retries:
-        report_expired(sender.name, request.retries)
+        report_expired(sender.name, request.retries, request.id)

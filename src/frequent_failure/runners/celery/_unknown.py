@@ -26,7 +26,11 @@ class PutBack(bootsteps.Step):  # type: ignore[misc]
         with log_and_suppress("reading a task's ETA"):  # a job is not late before it is due
             if eta := message.headers.get("eta"):
                 since = max(since, min(datetime.fromisoformat(eta).timestamp(), time.time()))
-        if not (unknown and queue) or (wait := unknown.wait(error.args[0], since, error)) is None:
+        if (
+            not (unknown and queue)
+            or (wait := unknown.wait(error.args[0], since, error, id=message.headers.get("id")))
+            is None
+        ):
             self._original(body, message, error)
             return
         # Held past its visibility timeout, a message is handed out a second time.

@@ -8,8 +8,11 @@ from huey import signals
 from huey.api import Huey, Task
 from huey.exceptions import (
     CancelExecution,
+    RateLimitExceeded,
     RetryTask,
+    TaskTimeout,
 )
+from huey.storage import RedisStorage
 from huey.utils import normalize_time
 
 from .. import (
@@ -20,6 +23,7 @@ from .. import (
     discard_reason,
     log_and_suppress,
     mark_installed,
+    offer_redis,
     queues_of,
     report_expired,
     supervise,
@@ -43,6 +47,12 @@ def install(huey: Huey, *, keep_unknown: Duration | None = KEEP_UNKNOWN) -> None
         huey.signal(signals.SIGNAL_RETRYING, *_DROPPED)(functools.partial(_on_signal, huey))
         _watch_executions(huey)
         admit_unknown_tasks(huey)
+        huey.on_startup("frequent_failure")(functools.partial(_offer_redis, huey))
+
+
+def _offer_redis(huey: Huey) -> None:
+    if isinstance(huey.storage, RedisStorage):
+        offer_redis(lambda: huey.storage.pool)
 
 
 def _supervise_tasks(huey: Huey) -> None:
@@ -60,14 +70,17 @@ def _supervise_tasks(huey: Huey) -> None:
 
 
 def _on_signal(huey: Huey, signal: str, task: Task) -> None:
+    run = getattr(task, "_frequent_failure", None)
+    if run and run.is_stopped:  # and reported as that
+        return
     if signal == signals.SIGNAL_RETRYING:
-        if run := getattr(task, "_frequent_failure", None):
+        if run:
             run.goes_on = True
     elif task.eta is not None and not (signal in _TURNED_AWAY and task.retries):
         runs = huey.storage.incr(_runs_key(task), 0)
         huey.storage.delete_counter(_runs_key(task))
         if runs and signal != signals.SIGNAL_REVOKED:
-            report_expired(_name(type(task)), runs)
+            report_expired(_name(type(task)), runs, task.id)
 
 
 def _supervise(huey: Huey, task_class: Any) -> None:
@@ -95,7 +108,8 @@ def _runs_key(task: Task) -> str:
 
 
 class _HueyRun(Run):
-    goes_on = False
+    time_limits = (TaskTimeout,)
+    goes_on = is_stopped = False
 
     def __init__(self, function: Any, name: str, huey: Huey, task: Task) -> None:
         super().__init__(function, name, task.id, task.args, task.kwargs)
@@ -112,7 +126,15 @@ class _HueyRun(Run):
         return self._again(error, wait)
 
     def leave(self, error: BaseException, ask: bool) -> Any:
+        if isinstance(error, RateLimitExceeded):  # which has a budget and a wait of its own
+            return error if self.will_rerun(error) else None
         return self._again(error, None) if self._task.retries else None
+
+    def will_rerun(self, signal: BaseException) -> bool:
+        asks = getattr(signal, "retry", None)
+        if isinstance(signal, CancelExecution) and asks is not None:
+            return bool(asks)
+        return bool(isinstance(signal, RetryTask) or asks or self._task.retries)
 
     def _again(self, error: BaseException, wait: float | None) -> Any:
         task = self._task
@@ -124,7 +146,9 @@ class _HueyRun(Run):
         return RetryTask(str(error), delay=wait)
 
     def stop(self, error: BaseException) -> None:
-        self._task.retries = 0
+        self._task.retries, self.is_stopped = 0, True
+        if isinstance(error, RateLimitExceeded):
+            error.retry = False
 
     def discard(self, error: BaseException) -> Any:
         self._task.on_error = None

@@ -51,7 +51,7 @@ def put_back(huey: Huey, task: UnknownTask) -> None:
             huey.storage.enqueue(huey.serialize_task(task), task.priority)
             return
         since = unknown.since(kwargs.get(SINCE))
-        if (wait := unknown.wait(task.name, since, task.error)) is None:
+        if (wait := unknown.wait(task.name, since, task.error, id=task.id)) is None:
             raise task.error
         task.message = task.message._replace(kwargs={**kwargs, SINCE: since})
         task.eta = normalize_time(delay=timedelta(seconds=wait), utc=huey.utc)

@@ -7,6 +7,7 @@ Sentry does. Subclasses of `Worker`, `Queue` and `Job` stay in force.
 import functools
 import inspect
 import math
+import mmap
 import multiprocessing
 import time
 from collections.abc import Callable
@@ -17,6 +18,7 @@ import rq.scheduler
 from rq import Queue
 from rq.defaults import DEFAULT_FAILURE_TTL
 from rq.exceptions import DeserializationError
+from rq.timeouts import JobTimeoutException
 from rq.worker import BaseWorker
 
 from .. import (
@@ -24,9 +26,11 @@ from .. import (
     Duration,
     Run,
     UnknownJobs,
+    is_decorated,
     mark_as_echo,
     mark_installed,
     offer_redis,
+    report_killed,
     supervise,
 )
 from ._unknown import put_back
@@ -35,6 +39,8 @@ __all__ = ["install"]
 
 _RUNS = "frequent_failure_runs"
 _unknown: UnknownJobs | None = None
+# The work horse tells its worker, which must not import jobs to find out.
+_runs_a_decorated_job: Any = bytearray(1)
 
 
 def install(*, keep_unknown: Duration | None = KEEP_UNKNOWN) -> None:
@@ -47,6 +53,7 @@ def install(*, keep_unknown: Duration | None = KEEP_UNKNOWN) -> None:
         _patch(BaseWorker, "_start_scheduler", _start_scheduler)
         _patch(BaseWorker, "perform_job", _perform_job)
         _patch(BaseWorker, "_finalize_failure", _finalize_failure)
+        _patch(BaseWorker, "handle_work_horse_killed", _on_horse_killed)
         _patch(Queue, "run_job", _run_in_place)
 
 
@@ -64,7 +71,9 @@ def _patch(owner: type, name: str, around: Callable[..., Any]) -> None:
 def _work(original: Any, *args: Any, **kwargs: Any) -> Any:
     call = inspect.signature(original).bind(*args, **kwargs)
     call.arguments["with_scheduler"] = True  # without one a delayed retry never runs
-    offer_redis(args[0].connection.connection_pool)
+    offer_redis(lambda: args[0].connection.connection_pool)
+    global _runs_a_decorated_job
+    _runs_a_decorated_job = mmap.mmap(-1, 1)
     return original(*call.args, **call.kwargs)
 
 
@@ -87,7 +96,20 @@ def _start_scheduler(
 def _perform_job(original: Any, worker: Any, job: Any, *args: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True
     _supervise(job, retries=True)
-    return original(worker, job, *args, **kwargs)
+    try:
+        return original(worker, job, *args, **kwargs)
+    finally:
+        _runs_a_decorated_job[0] = False
+
+
+def _on_horse_killed(
+    original: Any, worker: Any, job: Any, pid: Any, status: Any, *rest: Any
+) -> Any:
+    if _runs_a_decorated_job[0] and not job.should_retry:
+        why = f"its work horse ended with the wait status {status}"
+        report_killed(_name(job), job.id, job.meta.get(_RUNS, 0) + 1, why)
+    _runs_a_decorated_job[0] = False
+    return original(worker, job, pid, status, *rest)
 
 
 def _run_in_place(original: Any, queue: Any, job: Any) -> Any:
@@ -112,6 +134,7 @@ def _start(job: Any, perform: Any, retries: bool) -> Run | None:
         run = job._frequent_failure = _RqRun(job, retries)
     except DeserializationError:  # `perform` is about to meet the same error
         return None
+    _runs_a_decorated_job[0] = is_decorated(run.function)
     return run
 
 
@@ -120,6 +143,7 @@ _supervised = supervise(_perform, _start)
 
 class _RqRun(Run):
     short_lived = True
+    time_limits = (JobTimeoutException,)
     discarded = is_listed = False
     wait: float | None = None
     queue: str | None = None
@@ -157,6 +181,9 @@ class _RqRun(Run):
         self.is_listed = True
         ttl = self._job.ttl
         return None if ttl and 0 < ttl <= wait else error
+
+    def will_rerun(self, signal: BaseException) -> bool:
+        return bool(self._retries and self._job.should_retry)
 
     def stop(self, error: BaseException) -> None:
         self.is_listed = True

@@ -22,7 +22,7 @@ def put_back(
         return False
     since = unknown.since(job.meta.pop(SINCE, None))
     ttl = job.ttl if job.ttl and job.ttl > 0 else None
-    if (wait := unknown.wait(name, since, error, expires_in=ttl)) is None:
+    if (wait := unknown.wait(name, since, error, ttl, job.id)) is None:
         job.retries_left = 0  # or each of its retries would wait as long, and be reported, again
         job.save()
         return False

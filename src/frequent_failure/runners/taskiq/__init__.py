@@ -28,13 +28,15 @@ from .. import (
     UnknownJobs,
     for_filter,
     mark_installed,
+    offer_redis,
     queues_of,
 )
-from ._delays import Delays
+from ._delays import Delays, redis_pool
 
 __all__ = ["install"]
 
 _RETRIERS = (SimpleRetryMiddleware, SmartRetryMiddleware)
+_REQUEUES = "X-Taskiq-requeue"  # the label in which `Context.requeue` counts
 # The brokers that route by the `queue_name` label.
 _ROUTERS = {"taskiq_redis", "taskiq_aio_pika"}
 
@@ -113,6 +115,8 @@ class _Middleware(TaskiqMiddleware):
     async def _listen(self, original: Any) -> AsyncGenerator[Any, None]:
         if not isinstance(self.broker.formatter, _DecodeOnce):
             self.broker.formatter = _DecodeOnce(self.broker.formatter)
+        if pool := redis_pool(self.broker):
+            offer_redis(lambda: pool)
         # Every worker gets a broadcast, so each that put it back would multiply it.
         broadcasts = any("PubSub" in base.__name__ for base in type(self.broker).__mro__)
         async with self.delays.running(), aclosing(original()) as deliveries:
@@ -133,7 +137,11 @@ class _Middleware(TaskiqMiddleware):
             formatter.keep(data, message)
             return False
         since = self.unknown.since(message.labels.get(SINCE))
-        if (wait := self.unknown.wait(name, since, UnknownTaskError(task_name=name))) is None:
+        if (
+            wait := self.unknown.wait(
+                name, since, UnknownTaskError(task_name=name), id=message.task_id
+            )
+        ) is None:
             return False
         message.labels[SINCE] = str(since)
 
@@ -182,6 +190,7 @@ class _TaskiqRun(Run):
         super().__init__(function, message.task_name, message.task_id, args, message.kwargs)
         self.message = message
         self._retries_before = message.labels.get("_retries", 0)
+        self._requeues_before = message.labels.get(_REQUEUES)
 
     async def count(self) -> int:
         return int(self._retries_before) + 1
@@ -208,6 +217,9 @@ class _TaskiqRun(Run):
             if isinstance(result.error, NoResultError):
                 return result.error
         return error if self.sent_again else None
+
+    def will_rerun(self, signal: BaseException) -> bool:
+        return self.sent_again or self.message.labels.get(_REQUEUES) != self._requeues_before
 
     async def discard(self, error: BaseException) -> Any:
         return error  # stored as an error, so that a pipeline stops here

@@ -26,6 +26,15 @@ return due
 """
 
 
+def redis_pool(broker: Any) -> Any:
+    """The connections of a broker on one Redis, or on Sentinel."""
+    if not any(base.__module__.startswith("taskiq_redis.") for base in type(broker).__mro__):
+        return None
+    if hasattr(broker, "sentinel"):
+        return broker.sentinel.master_for(broker.master_name).connection_pool
+    return getattr(broker, "connection_pool", None)
+
+
 class Delays:
     def __init__(self, broker: Any) -> None:
         self._broker = broker
