@@ -13,5 +13,6 @@ get() { # a conda-forge package, and the Debian package
 }
 
 command -v redis-server >/dev/null || get redis-server redis-server
+command -v rabbitmq-server >/dev/null || get rabbitmq-server rabbitmq-server
 command -v initdb >/dev/null || ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 ||
     get postgresql postgresql

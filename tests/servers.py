@@ -1,10 +1,18 @@
 """Real servers on free loopback ports, started and stopped by the tests."""
 
+import atexit
+import functools
 import glob
+import json
 import os
 import shutil
+import signal
 import subprocess
+import sys
 import tempfile
+import time
+from collections import Counter
+from pathlib import Path
 
 import pytest
 from loopback import free_port, is_listening, wait_for
@@ -53,6 +61,12 @@ class RedisServer(_Process):
         listen = ["--bind", "127.0.0.1", "--port", str(self.port)]
         self._start([program, *listen, "--save", "", "--dir", self.folder, *options])
 
+    def restart(self, pause):
+        self.client().shutdown(save=True)
+        self.process.wait()
+        time.sleep(pause)
+        self._start(self.process.args)
+
     def client(self):
         import redis
 
@@ -61,6 +75,108 @@ class RedisServer(_Process):
     def stop(self):
         self.process.kill()
         self.process.wait()
+
+
+class SentinelServer(RedisServer):
+    """Watches `master`, under the name `main`."""
+
+    @on_any_free_port
+    def __init__(self, master):
+        self.port, self.folder = free_port(), tempfile.mkdtemp()
+        settings = Path(self.folder, "sentinel.conf")
+        settings.write_text(
+            f"bind 127.0.0.1\nport {self.port}\nsentinel monitor main 127.0.0.1 {master.port} 1\n"
+        )
+        self._start([shutil.which("redis-server"), settings, "--sentinel"], cwd=self.folder)
+
+
+class SqsServer(_Process):
+    @on_any_free_port
+    def __init__(self):
+        self.port, self.folder = free_port(), tempfile.mkdtemp()
+        self.url = f"sqs://dummy:dummy@127.0.0.1:{self.port}"
+        self._start([sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(self.port)])
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+
+class RabbitServer(_Process):
+    """It is slow to start, so a process shares one, and each user of it takes a virtual host."""
+
+    HOSTS = 12
+
+    @staticmethod
+    @functools.cache
+    def shared():
+        atexit.register((server := RabbitServer()).__exit__)
+        return server
+
+    @on_any_free_port
+    def __init__(self):
+        debian = glob.glob("/usr/lib/rabbitmq/bin/rabbitmq-server")  # which runs as any user
+        program = (debian or [shutil.which("rabbitmq-server")])[0] or missing("RabbitMQ")
+        self.port, self.folder, self._taken = free_port(), tempfile.mkdtemp(), Counter()
+        folder, epmd_port = Path(self.folder), str(free_port())
+        (folder / "definitions.json").write_text(json.dumps(self._definitions()))
+        (folder / "plugins").write_text("[].")
+        hurry = "{channel_tick_interval, 500}, {dead_letter_worker_publisher_confirm_timeout, 2000}"
+        (folder / "advanced.config").write_text(f"[{{rabbit, [{hurry}]}}].")
+        (folder / "rabbitmq.conf").write_text(
+            f"listeners.tcp.1 = 127.0.0.1:{self.port}\n"
+            "distribution.listener.interface = 127.0.0.1\n"
+            f"load_definitions = {folder}/definitions.json\n"
+        )
+        self._environment = {
+            **os.environ,
+            "HOME": self.folder,
+            "ERL_EPMD_PORT": epmd_port,
+            "RABBITMQ_NODENAME": "rabbit@localhost",
+            "RABBITMQ_DIST_PORT": str(free_port()),
+            "RABBITMQ_CONFIG_FILE": f"{folder}/rabbitmq.conf",
+            "RABBITMQ_ADVANCED_CONFIG_FILE": f"{folder}/advanced.config",
+            "RABBITMQ_ENABLED_PLUGINS_FILE": f"{folder}/plugins",
+            "RABBITMQ_MNESIA_BASE": f"{folder}/data",
+            "RABBITMQ_LOG_BASE": f"{folder}/log",
+            "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "+S 1 +sbwt none +sbwtdcpu none +sbwtdio none",
+        }
+        self._epmd = subprocess.Popen(["epmd", "-address", "127.0.0.1", "-port", epmd_port])
+        self._start([program], env=self._environment, start_new_session=True)
+
+    def _definitions(self):
+        hosts = [f"{kind}{n}" for kind in ("plain", "impatient") for n in range(self.HOSTS)]
+        anything = dict.fromkeys(("configure", "write", "read"), ".*")
+        not_ours = {**anything, "configure": "^(?!frequent_failure)"}
+        timeout = {"pattern": "", "apply-to": "queues", "definition": {"consumer-timeout": 4000}}
+        return {
+            "users": [{"name": n, "password": "secret", "tags": ""} for n in ("ann", "limited")],
+            "vhosts": [{"name": host} for host in hosts],
+            "permissions": [
+                {"user": user, "vhost": host, **rights}
+                for user, rights in (("ann", anything), ("limited", not_ours))
+                for host in hosts
+            ],
+            "policies": [{"name": "p", "vhost": h, **timeout} for h in hosts[self.HOSTS :]],
+        }
+
+    def new_url(self, kind="plain", user="ann"):
+        """An `impatient` host closes a channel that holds a message for four seconds."""
+        self._taken[kind] += 1
+        assert self._taken[kind] <= self.HOSTS
+        return f"amqp://{user}:secret@127.0.0.1:{self.port}/{kind}{self._taken[kind] - 1}"
+
+    def restart(self, pause):
+        os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+        time.sleep(pause)
+        self._start(self.process.args, env=self._environment, start_new_session=True)
+
+    def stop(self):
+        os.killpg(self.process.pid, signal.SIGKILL)
+        self._epmd.kill()
+        self.process.wait()
+        self._epmd.wait()
 
 
 class PostgresServer(_Process):

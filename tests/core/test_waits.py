@@ -32,7 +32,9 @@ def waits(failures):
         ({"wait": timedelta(hours=2)}, [7200] * 3),
         ({"wait": "exponentially_longer"}, [3, 18, 83]),
         ({"wait": " Exponentially Longer", "max_wait": timedelta(seconds=20)}, [3, 18, 20]),
-        ({"wait": lambda n: timedelta(seconds=n * 1000)}, [1000, 1800, 1800]),
+        ({"wait": lambda n: timedelta(seconds=n * 1000)}, [1000, 2000, 3000]),
+        ({"wait": lambda n: n * 1000, "max_wait": 1800}, [1000, 1800, 1800]),
+        ({"wait": tenacity.wait_fixed(7200)}, [7200] * 3),
         ({"wait": tenacity.wait_exponential() + tenacity.wait_fixed(1)}, [2, 3, 5]),
         ({"wait": lambda n: 1 / 0}, [3, 3, 3]),
         ({"wait": lambda n: float("nan")}, [3, 3, 3]),
@@ -78,6 +80,13 @@ def test_retry_after_is_a_floor(failures, header, expected):
 
     assert type(captured(job)) is requests.HTTPError
     assert waits(failures) == [expected]
+
+
+@responses.activate
+def test_jitter_comes_on_top_of_retry_after(failures):
+    responses.get("http://localhost/", status=429, headers={"Retry-After": "100"})
+    captured(retry_on(attempts=20)(lambda: requests.get("http://localhost/").raise_for_status()))
+    assert 100 <= min(waits(failures)) < max(waits(failures)) <= 115
 
 
 def test_a_function_really_waits(failures, monkeypatch):

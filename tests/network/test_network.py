@@ -47,7 +47,7 @@ def test_a_real_fault_is_judged_rightly(case, failures):
 
     # An exhausted urllib3 Retry has lost the response, and its headers with it.
     if case.fault == "HTTP 429" and case.client not in ("urllib3", "requests with Retry"):
-        captured(retry_on(attempts=2, wait=0)(scripted(error)))
+        captured(retry_on(attempts=2, wait=0, jitter=0)(scripted(error)))
         assert failures.decisions[-2].retry_in == 7
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from helpers import tag
 from loopback import Sink, Upstream, kill, running, wait_for
-from servers import RedisServer, missing
+from servers import RabbitServer, RedisServer, SentinelServer, SqsServer, missing
 
 ROOT = Path(__file__).parents[2]
 APPS = Path(__file__).with_name("apps")
@@ -41,6 +41,10 @@ class Fleet(ExitStack):
     forgotten    no `install`               old        the job `new` is not declared
     critical     listen on that queue       hurry      unknown jobs come back in a second
     impatient    and are reported after two
+    rabbitmq, quorum, sqs, sentinel         that broker, with results still in Redis
+    timeouts     the broker takes back a message that is held for a few seconds
+    brief        a refused write is not tried again
+    limited      the user may not declare our queues on RabbitMQ
     """
 
     def __init__(self, runner, flags, **environment):
@@ -51,11 +55,13 @@ class Fleet(ExitStack):
             path += [str(SENTRY_2)] + [str(ARQ_LATEST)] * (runner == "arq")
             SENTRY_2.exists() or missing("sentry-sdk 2")
         self.redis = self.enter_context(RedisServer())
+        self.broker, broker_url = self._broker()
         self.upstream, self.sink = self.enter_context(Upstream()), self.enter_context(Sink())
         self.environment = {
             **os.environ,
             "PYTHONPATH": os.pathsep.join(path),
             "REDIS": self.redis.url,
+            "BROKER": broker_url,
             "UPSTREAM": self.upstream.url,
             "DSN": self.sink.dsn,
             "dramatiq_worker_timeout": "100",
@@ -64,6 +70,18 @@ class Fleet(ExitStack):
         self._client = self._start(
             [f"{runner}_app"], "", stdin=subprocess.PIPE, stdout=subprocess.PIPE
         )
+
+    def _broker(self):
+        flags = set(self.flags.split())
+        if flags & {"rabbitmq", "quorum"}:
+            server = RabbitServer.shared()
+            kind = "impatient" if "timeouts" in flags else "plain"
+            return server, server.new_url(kind, "limited" if "limited" in flags else "ann")
+        if "sqs" in flags:
+            return (server := self.enter_context(SqsServer())), server.url
+        if "sentinel" in flags:
+            return self.redis, str(self.enter_context(SentinelServer(self.redis)).port)
+        return self.redis, self.redis.url
 
     def worker(self, flags="", **environment):
         usual = "celery" if self.runner == "celery" else "default"
@@ -87,6 +105,9 @@ class Fleet(ExitStack):
         """And see its children gone, or Redis could still hand one of them a job."""
         kill(process)
         self.settle(0.5)
+        if self.runner == "rq":  # the dead scheduler's lock would last a minute
+            client = self.redis.client()
+            client.delete("none", *client.keys("rq:scheduler-lock:*"))
 
     def stop(self, process):
         process.send_signal(signal.SIGINT if self.runner == "huey" else signal.SIGTERM)
@@ -138,16 +159,26 @@ HAS_CHAINS = {"celery", "dramatiq", "huey", "rq"}
 TWO_SET_UPS = ["early", "sdk2 logs"]
 
 
-def each(set_ups, runners=RUNNERS):
-    """A test's cases share a fleet, so they must share a pytest process too."""
-    return [
-        pytest.param((runner, flags), id=name, marks=pytest.mark.xdist_group(name))
-        for runner in runners
-        for flags in set_ups
-        for name in ["-".join([runner, *flags.split()])]
-    ]
+OTHER_BROKERS = [
+    *(("celery", broker) for broker in ("rabbitmq logs", "quorum sdk2 logs", "sqs logs")),
+    ("dramatiq", "rabbitmq logs"),
+    *(("taskiq", broker) for broker in ("rabbitmq logs", "sentinel logs")),
+]
 
 
-def with_own_workers(set_ups=TWO_SET_UPS, runners=RUNNERS):
-    cases = [pytest.param(*case.values, id=case.id) for case in each(set_ups, runners)]
+def each(set_ups, runners=RUNNERS, others=(), shared=True):
+    """Cases that share a fleet, or a RabbitMQ, must share a pytest process too."""
+    cases = []
+    for runner, flags in [*((r, flags) for r in runners for flags in set_ups), *others]:
+        name = "-".join([runner, *flags.split()])
+        group = name if shared else None
+        if "rabbitmq" in flags or "quorum" in flags:
+            group = f"rabbitmq-{'quorum' in flags or runner == 'dramatiq'}"
+        marks = [pytest.mark.xdist_group(group)] if group else []
+        cases.append(pytest.param((runner, flags), id=name, marks=marks))
+    return cases
+
+
+def with_own_workers(set_ups=TWO_SET_UPS, runners=RUNNERS, others=()):
+    cases = each(set_ups, runners, others, shared=False)
     return pytest.mark.parametrize("fleet", cases, indirect=True)

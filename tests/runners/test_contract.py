@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import pytest
-from fleet import HAS_CHAINS, RUNNERS, Fleet, each, with_own_workers
+from fleet import HAS_CHAINS, OTHER_BROKERS, RUNNERS, Fleet, each, with_own_workers
 from helpers import chain, tag
 
 from frequent_failure._storage import open_ledger
@@ -52,7 +52,7 @@ def rows_for(runner):
     return {k: row for k, row in ROWS.items() if runner in HAS_FILTERS or "filter" not in k}
 
 
-@pytest.fixture(scope="module", params=each(SET_UPS))
+@pytest.fixture(scope="module", params=each(SET_UPS, others=OTHER_BROKERS))
 def ran(request):
     """A fleet that has run every row."""
     with Fleet(*request.param) as fleet:
@@ -122,7 +122,7 @@ def test_each_hidden_failure_is_one_log_line(ran):
 
 def test_the_ledger_is_the_runners_own_redis(ran):
     dead = [row.gave_up for row in open_ledger(ran.redis.url).read(0) if row.job.endswith("flaky")]
-    assert sum(dead) == 1
+    assert sum(dead) == (ran.broker is ran.redis or ran.runner == "celery")
 
 
 def test_callbacks_are_told_once(ran):
@@ -225,13 +225,6 @@ def test_a_worker_killed_between_attempts_loses_neither_the_job_nor_its_count(fl
     fleet.until(lambda: "next try in" in fleet.log())
     fleet.settle(0.7)
     fleet.kill_worker(worker)
-    if fleet.runner == "rq":  # the dead scheduler's lock would last a minute
-        client = fleet.redis.client()
-        client.delete(*client.keys("rq:scheduler-lock:*"))
-    if fleet.runner == "celery":  # and here the visibility timeout an hour
-        client = fleet.redis.client()
-        client.delete("unacked_mutex")
-        client.zadd("unacked_index", dict.fromkeys(client.zrange("unacked_index", 0, -1), 0))
     fleet.worker()
     fleet.until(fleet.events)
     fleet.settle()

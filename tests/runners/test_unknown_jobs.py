@@ -1,8 +1,9 @@
 """Jobs that a worker lacks, on real workers."""
 
 import json
+import re
 
-from fleet import HAS_CHAINS, with_own_workers
+from fleet import HAS_CHAINS, OTHER_BROKERS, with_own_workers
 from helpers import run_python, tag
 
 
@@ -10,7 +11,7 @@ def put_back(fleet):
     return fleet.log().count("has been unknown to its workers")
 
 
-@with_own_workers()
+@with_own_workers(others=OTHER_BROKERS)
 def test_a_new_job_outlives_the_old_worker_with_its_budget_whole(fleet):
     old = fleet.worker("old")
     fleet.send("new", "new", "503,200")
@@ -70,3 +71,45 @@ def test_it_can_be_turned_off(fleet):
     fleet.until(lambda: fleet.runs("known"))
     fleet.settle()
     assert (put_back(fleet), any(fleet.outcomes())) == (0, False)
+
+
+def refuse_writes(fleet, refuses=True):
+    fleet.redis.client().config_set("maxmemory", int(refuses))
+
+
+@with_own_workers(["logs"], ["huey", "taskiq"])
+def test_jobs_outlast_a_redis_that_refuses_them_for_a_while(fleet):
+    keys = [f"new{number}" for number in range(10)]
+    for key in keys:
+        fleet.send("new", key)
+    refuse_writes(fleet)
+    old = fleet.worker("old hurry")
+    fleet.until(lambda: re.search("consumer started|Listening started", fleet.log()))
+    fleet.settle(2)
+    assert put_back(fleet) == 0
+    refuse_writes(fleet, False)
+    fleet.until(lambda: put_back(fleet) >= len(keys))
+    fleet.stop(old)
+    fleet.worker()
+    fleet.until(lambda: all(map(fleet.runs, keys)))
+    fleet.settle()
+    assert ([fleet.runs(key) for key in keys], any(fleet.outcomes())) == ([1] * 10, False)
+
+
+@with_own_workers(["logs brief"], ["huey", "taskiq"])
+def test_one_that_cannot_be_put_back_is_reported_and_not_hidden(fleet):
+    fleet.send("new", "new")
+    refuse_writes(fleet)
+    fleet.worker("old")
+    fleet.until(lambda: "gave_up" in fleet.outcomes())
+    assert ("could not be put back" in fleet.log(), "next try" in fleet.log()) == (True, False)
+
+
+@with_own_workers(["early"], ["taskiq"])
+def test_a_stream_worker_that_is_putting_jobs_back_stops_when_told(fleet):
+    worker = fleet.worker("old hurry")
+    for number in range(200):
+        fleet.send("new", f"new{number}")
+    fleet.until(lambda: put_back(fleet) > 200)
+    fleet.stop(worker)
+    fleet.until(lambda: worker.poll() is not None)

@@ -10,7 +10,7 @@ from .._classify.runners import runner_that_made
 from .._report import check_ins
 from .._report.settings import settings
 from .._rules.rules import REPORT_AFTER, Callback, DiscardOn, Predicate, RetryOn, Rule, Transient
-from .._rules.waits import MAX_WAIT, WAIT, Backoff, Duration, Wait
+from .._rules.waits import WAIT, Backoff, Duration, Wait
 from .function import ATTRIBUTE, DecoratedFunction
 from .wrapper import wrapper_for
 
@@ -62,7 +62,7 @@ def retry_on(
     attempts: int | None = ...,
     wait: Wait = ...,
     jitter: float = ...,
-    max_wait: Duration = ...,
+    max_wait: Duration | None = ...,
     queue: str | None = ...,
     on_give_up: Callback | None = ...,
     when: Predicate | None = ...,
@@ -76,7 +76,7 @@ def retry_on(
     attempts: int | None = ...,
     wait: Wait = ...,
     jitter: float = ...,
-    max_wait: Duration = ...,
+    max_wait: Duration | None = ...,
     queue: str | None = ...,
     on_give_up: Callback | None = ...,
     when: Predicate | None = ...,
@@ -91,7 +91,7 @@ def retry_on(
     attempts: int | None = 5,
     wait: Wait = WAIT,
     jitter: float = 0.15,
-    max_wait: Duration = MAX_WAIT,
+    max_wait: Duration | None = None,
     queue: str | None = None,
     on_give_up: Callback | None = None,
     when: Predicate | None = None,

@@ -15,6 +15,7 @@ from .._storage.ledger import Tally
 from .settings import settings
 from .thinning import IN_FULL, thinned
 
+_COUNTED_AS_HIDDEN = (State.LEFT_TO_CALLER, State.HIDDEN)
 _DEAD = ("gave_up", "unhandled", "unresolved")
 
 
@@ -31,11 +32,11 @@ def merge(failure: Failure, helpers: list[Failure]) -> None:
         each.state = State.MERGED
 
 
-def hide(failure: Failure, wait: float | None, why: str = "") -> bool:
+def hide(failure: Failure, wait: float | None, why: str = "", early: bool = False) -> bool:
     """Another try follows. Return whether an early report was sent."""
     failure.state = State.HIDDEN
-    if failure.attempt == failure.rule.report_after:
-        why = f"is still failing after {_attempts(failure)}, and will be tried again"
+    if early or failure.attempt == failure.rule.report_after:
+        why = why or f"is still failing after {_attempts(failure)}, and will be tried again"
         return report(failure, Report("still_failing", why), wait)
     record(failure, "hidden", why, wait)
     return False
@@ -108,8 +109,8 @@ def record(
     """Log, count and tell the listener: once for each decision."""
     job, cause, message = scrub(failure.job), failure.cause, message_of(failure.error)
     hidden = int(outcome in ("hidden", "still_failing") and not reported)
-    if outcome in ("gave_up", "unhandled") and failure.state is State.LEFT_TO_CALLER:
-        hidden = -1  # it was counted as hidden while its fate was unknown
+    if outcome in ("gave_up", "unhandled") and failure.state in _COUNTED_AS_HIDDEN:
+        hidden = -1  # it was counted as hidden for a retry that never came
     if not why:
         when = "is up to its runner or caller" if retry_in is None else f"in {retry_in:.1f} s"
         why = f"failed on attempt {failure.attempt}, next try {when}"

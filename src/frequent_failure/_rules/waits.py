@@ -20,7 +20,7 @@ Wait: TypeAlias = (
 )
 
 WAIT = 3
-# Below Celery's one-hour visibility timeout on Redis, past which a waiting job runs twice.
+#: The cap on what the user has not worked out: `Retry-After`, and our own growing waits.
 MAX_WAIT = 1800
 _YEAR = 365 * 86400
 
@@ -35,10 +35,11 @@ def seconds(value: object, name: str) -> float:
 
 
 class Backoff:
-    def __init__(self, wait: Wait, jitter: float, max_wait: Duration) -> None:
+    def __init__(self, wait: Wait, jitter: float, max_wait: Duration | None) -> None:
         if not (isinstance(jitter, (int, float)) and 0 <= jitter <= 1):
             raise ValueError(f"jitter is a share of the wait, from 0 to 1, not {jitter!r}")
-        self._max = seconds(max_wait, "max_wait")
+        self._max = MAX_WAIT if max_wait is None else seconds(max_wait, "max_wait")
+        self._own_max = _YEAR if max_wait is None else self._max
         self._jitter = jitter
         self._wait: Any = wait
         if isinstance(wait, str):
@@ -56,14 +57,17 @@ class Backoff:
         """The seconds between run `attempt`, which raised `error`, and the next."""
         floor = 0.0
         with log_and_suppress("reading Retry-After"):
-            floor = min(retry_after(error), self._max)
+            # Or every job that got the same answer would return in the same instant.
+            floor = min(retry_after(error), self._max) * self._stretch()
         with log_and_suppress("the wait function"):
             return max(self._planned(attempt, error), floor)
         return max(min(WAIT, self._max), floor)
 
+    def _stretch(self) -> float:
+        return 1 + random.random() * self._jitter
+
     def _planned(self, attempt: int, error: BaseException) -> float:
-        wait = self._wait
-        stretch = 1 + random.random() * self._jitter
+        wait, stretch = self._wait, self._stretch()
         if isinstance(wait, float):
             return wait * stretch
         if isinstance(wait, str):
@@ -72,7 +76,7 @@ class Backoff:
         planned = wait(_tenacity_state(attempt, error) if is_strategy else attempt)
         if isinstance(planned, timedelta):
             planned = planned.total_seconds()
-        return seconds(min(planned, self._max), "the wait")
+        return seconds(min(planned, self._own_max), "the wait")
 
 
 def _tenacity_state(attempt: int, error: BaseException) -> object:

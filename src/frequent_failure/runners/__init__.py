@@ -5,21 +5,22 @@ The adapters here use nothing else. See `docs/adapters.md`.
 
 from .._base.log import log_and_suppress, mark_as_echo
 from .._base.text import discard_reason, traceback_of
-from .._classify.root_cause import retry_after
 from .._classify.runners import mark_installed, register_control_flow, register_runner
 from .._execute.function import is_decorated, queues_of
 from .._execute.run import Run
 from .._execute.supervision import Supervision, supervise
 from .._report.deaths import report_expired, report_killed
 from .._report.settings import offer_redis
-from .._rules.waits import MAX_WAIT, Duration
+from .._rules.waits import Backoff, Duration
 from ._filters import for_filter
+from ._later import DelayQueue, persistently
 from ._unknown import KEEP_UNKNOWN, SINCE, UnknownJobs
 
 __all__ = [
     "KEEP_UNKNOWN",
-    "MAX_WAIT",
     "SINCE",
+    "Backoff",
+    "DelayQueue",
     "Duration",
     "Run",
     "Supervision",
@@ -31,12 +32,12 @@ __all__ = [
     "mark_as_echo",
     "mark_installed",
     "offer_redis",
+    "persistently",
     "queues_of",
     "register_control_flow",
     "register_runner",
     "report_expired",
     "report_killed",
-    "retry_after",
     "supervise",
     "traceback_of",
 ]

@@ -2,16 +2,22 @@
 
 import random
 import time
+from collections.abc import Callable
 from datetime import timedelta
+from typing import Any
 
-from .._base.log import log_and_suppress
-from .._error.failure import Failure, State
+from .._base.coroutines import drive
+from .._base.text import message_of
+from .._error.failure import Failure
 from .._error.marks import mark
 from .._report import outcomes
 from .._report.settings import settings
 from .._rules.waits import Duration, seconds
 from .._sentry import sdk
 from .._sentry.events import Report
+from ._later import blocking_sleep, persistently_async
+
+Send = Callable[[float], object]
 
 KEEP_UNKNOWN = timedelta(days=1)
 #: The one header that we add: when a worker first met the job without knowing it.
@@ -53,28 +59,55 @@ class UnknownJobs:
         expires_in: float | None = None,
         id: str | None = None,
     ) -> float | None:
-        """The seconds until the job is offered again, or `None` once it is given up and reported.
+        """`put_back`, for a runner that cannot fail to: the seconds to wait, or else `None`."""
+        waits: list[float] = []
+        self.put_back(name, since, echo, waits.append, expires_in=expires_in, id=id)
+        return waits[0] if waits else None
 
-        `echo` is the runner's own error for such a job. It makes no further event.
+    def put_back(
+        self, name: str, since: float, echo: BaseException, send: Send, **job: Any
+    ) -> bool:
+        """`put_back_async`, with no event loop."""
+        return drive(self.put_back_async(name, since, echo, send, sleep=blocking_sleep, **job))
+
+    async def put_back_async(
+        self,
+        name: str,
+        since: float,
+        echo: BaseException,
+        send: Send,
+        *,
+        expires_in: float | None = None,
+        id: str | None = None,
+        sleep: Any = None,
+    ) -> bool:
+        """Have `send(wait)` offer the job again, unless it is given up. Return whether it did.
+
+        `echo` is the runner's own error for such a job. It makes no further event. If `send` keeps
+        failing, the job is reported and that error is raised.
         """
         assert self.keep is not None
         age = time.time() - since
         # Uneven, or a worker that polls would always be the first to see the job come due.
         wait = min(max(age / 2, FIRST_WAIT), LONGEST_WAIT) * random.uniform(0.9, 1.1)
-        over = age >= self.keep or (expires_in is not None and expires_in <= wait + FIRST_WAIT)
-        error = UnknownJobError(f"this worker has no job named {name}")
-        failure = Failure(error, name, id=id, state=State.HIDDEN)
+        failure = Failure(UnknownJobError(f"this worker has no job named {name}"), name, id=id)
         mark(echo, failure)
         waited = f"has been unknown to its workers for {timedelta(seconds=max(round(age), 0))}"
-        with log_and_suppress("recording an unknown job"):
-            if over:
+        try:
+            if age >= self.keep or (expires_in is not None and expires_in <= wait + FIRST_WAIT):
                 outcomes.end(failure, Report("gave_up", f"{waited}, and was given up", 1, False))
-            elif age >= REPORT_AFTER and settings.ledger.bump({f"unknown {name}": self.keep}) == [
-                1
-            ]:
-                outcomes.report(failure, Report("still_failing", waited), wait)
-            else:
-                outcomes.hide(failure, wait, f"{waited}, next try in {wait:.0f} s")
-        if self._short_lived:
-            sdk.flush()
-        return None if over else wait
+                return False
+            try:
+                await persistently_async(lambda: send(wait), sleep)
+            except Exception as fault:
+                mark(fault, failure)
+                why = f"{waited}, and could not be put back ({message_of(fault)})"
+                outcomes.end(failure, Report("gave_up", why, 1, False))
+                raise
+            is_due = age >= REPORT_AFTER
+            is_first = is_due and settings.ledger.bump({f"unknown {name}": self.keep}) == [1]
+            outcomes.hide(failure, wait, f"{waited}, next try in {wait:.0f} s", early=is_first)
+            return True
+        finally:
+            if self._short_lived:
+                sdk.flush()

@@ -15,7 +15,7 @@ from arq.worker import Function, JobExecutionFailed, Retry, RetryJob, Worker
 
 from . import (
     KEEP_UNKNOWN,
-    MAX_WAIT,
+    Backoff,
     Duration,
     Run,
     UnknownJobs,
@@ -25,7 +25,6 @@ from . import (
     mark_installed,
     offer_redis,
     report_expired,
-    retry_after,
     supervise,
 )
 
@@ -34,6 +33,7 @@ __all__ = ["install"]
 _KEY = "frequent_failure"
 _STARTED = "frequent_failure_started"
 _DAY = 86400
+_BACKOFF = Backoff(lambda attempt: 2.0 ** min(attempt - 1, 20), jitter=0.15, max_wait=1800)
 # As arq names them in its log line, which follows our report.
 _timed_out: deque[str] = deque(maxlen=100)
 
@@ -76,7 +76,7 @@ class _Functions(dict[str, Any]):
     def __missing__(self, name: str) -> Function:
         if not (self._worker.ctx[_KEY] and self._worker.retry_jobs):
             raise KeyError(name)
-        put_back: Any = functools.partial(_put_back, name)
+        put_back: Any = functools.partial(_put_back, self._worker, name)
         return Function(name, put_back, None, None, None, sys.maxsize)
 
 
@@ -116,24 +116,20 @@ class _ArqRun(Run):
         return int(self._attempt)
 
     async def retry(self, error: BaseException, wait: float, queue: str | None) -> Any:
-        worker = self._worker
-        life = await _life_left(self._ctx)
-        if not worker.retry_jobs or (life is not None and life <= wait):
+        life = await _life_left(self._worker, self._ctx)
+        if not self._worker.retry_jobs or (life is not None and life <= wait):
             return None
-        moves = queue not in (None, worker.queue_name)
-        async with worker.pool.pipeline(transaction=True) as pipeline:
+
+        def count_on(pipeline: Any) -> None:
             if self._is_last:  # hold arq's counter at its limit, and count on in ours
                 pipeline.decr(f"{retry_key_prefix}{self.id}")
                 pipeline.incr(_key("extra", self._ctx))
                 pipeline.expire(_key("extra", self._ctx), int(wait) + _DAY)
             # What arq will not know any more, if the job expires while it waits.
             waiting = f"{self._attempt} {self.name}"
-            pipeline.set(_waiting_key(self.id), waiting, ex=int(life or 0) + _DAY)
-            if moves:
-                pipeline.zrem(worker.queue_name, self.id)
-                pipeline.zadd(queue, {self.id: int((time.time() + wait) * 1000)})
-            await pipeline.execute()
-        return Retry(defer=None if moves else wait)  # a deferral would put it back in this queue
+            pipeline.set(_waiting_key(self.id), waiting, ex=int(life or wait + _DAY) + _DAY)
+
+        return await _later(self._worker, self._ctx, wait, queue, life is None, count_on)
 
     def will_rerun(self, signal: BaseException) -> bool:
         if not isinstance(signal, asyncio.CancelledError):
@@ -155,8 +151,24 @@ class _ArqRun(Run):
     async def leave(self, error: BaseException, ask: bool) -> Any:
         if self._is_last or not ask:
             return None
-        wait = max(2.0 ** min(self._attempt - 1, 20), retry_after(error))
-        return await self.retry(error, min(wait, MAX_WAIT), None)
+        return await self.retry(error, _BACKOFF.after(self._attempt, error), None)
+
+
+async def _later(
+    worker: Any, ctx: Any, wait: float, queue: str | None, prolong: bool, also: Any
+) -> Retry:
+    """The signal that runs the job later. `also` adds to the transaction that prepares for it."""
+    job_id, moves = ctx["job_id"], queue not in (None, worker.queue_name)
+    async with worker.pool.pipeline(transaction=True) as pipeline:
+        also(pipeline)
+        pipeline.expire(retry_key_prefix + job_id, int(wait) + _DAY)
+        if prolong:
+            pipeline.pexpire(job_key_prefix + job_id, int(wait * 1000) + _extra_ms(worker))
+        if moves:
+            pipeline.zrem(worker.queue_name, job_id)
+            pipeline.zadd(queue, {job_id: int((time.time() + wait) * 1000)})
+        await pipeline.execute()
+    return Retry(defer=None if moves else wait)  # a deferral would put it back in this queue
 
 
 async def _finish_failed_job(worker: Any, job_id: str, result: bytes | None) -> None:
@@ -169,18 +181,22 @@ async def _finish_failed_job(worker: Any, job_id: str, result: bytes | None) -> 
     await type(worker).finish_failed_job(worker, job_id, result)
 
 
-async def _put_back(name: str, ctx: Any, /, *args: Any, **kwargs: Any) -> None:
+async def _put_back(worker: Any, name: str, ctx: Any, /, *args: Any, **kwargs: Any) -> None:
     __tracebackhide__ = True
-    redis, unknown = ctx["redis"], ctx[_KEY]
-    since = unknown.since(await redis.get(_key("unknown_since", ctx)))
-    error = JobExecutionFailed(f"function {name!r} not found")
-    if (wait := unknown.wait(name, since, error, await _life_left(ctx), ctx["job_id"])) is None:
-        raise error
-    async with redis.pipeline(transaction=True) as pipeline:
+    unknown, life = ctx[_KEY], await _life_left(worker, ctx)
+    since = unknown.since(await worker.pool.get(_key("unknown_since", ctx)))
+    error: Exception = JobExecutionFailed(f"function {name!r} not found")
+
+    def spend_no_try(pipeline: Any) -> None:
         pipeline.set(_key("unknown_since", ctx), since, ex=_DAY)
-        pipeline.decr(retry_key_prefix + ctx["job_id"])  # this was not a try
-        await pipeline.execute()
-    raise Retry(defer=wait)
+        pipeline.decr(retry_key_prefix + ctx["job_id"])
+
+    async def send(wait: float) -> None:
+        nonlocal error
+        error = await _later(worker, ctx, wait, None, life is None, spend_no_try)
+
+    await unknown.put_back_async(name, since, error, send, expires_in=life, id=ctx["job_id"])
+    raise error
 
 
 def _key(what: str, ctx: Any) -> str:
@@ -193,7 +209,13 @@ def _waiting_key(job_id: str | None) -> str:
     return f"{_KEY}:waiting:{job_id}"
 
 
-async def _life_left(ctx: Any) -> float | None:
-    """arq forgets a job a day after it was due, unless told otherwise, and says nothing."""
-    millis = await ctx["redis"].pttl(job_key_prefix + ctx["job_id"])
-    return None if millis == -1 else max(millis, 0) / 1000
+async def _life_left(worker: Any, ctx: Any) -> float | None:
+    """Of a job that was given `_expires`. Any other lives for a day after it is due, and is
+    prolonged with each wait."""
+    millis = await worker.pool.pttl(job_key_prefix + ctx["job_id"])
+    is_default = abs(time.time() * 1000 + millis - ctx["score"] - _extra_ms(worker)) < 5000
+    return None if millis == -1 or is_default else max(millis, 0) / 1000
+
+
+def _extra_ms(worker: Any) -> int:
+    return int(worker.pool.expires_extra_ms)

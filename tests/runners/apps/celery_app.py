@@ -7,7 +7,7 @@ from celery import Celery, Task, chain, chord, current_task
 from celery.exceptions import Reject
 from sentry_sdk.integrations.celery import CeleryIntegration
 
-from frequent_failure.runners.celery import install
+from frequent_failure.runners.celery import _later, install
 
 jobs.start_sentry(CeleryIntegration(monitor_beat_tasks=True))
 jobs.CONTROL += [lambda: current_task.retry(countdown=0, throw=False), Reject]
@@ -18,8 +18,19 @@ class Theirs(Task):
         jobs.hit(f"theirs-{args[0]}")
 
 
-app = Celery(broker=jobs.REDIS, backend=os.environ.get("BACKEND", jobs.REDIS), task_cls=Theirs)
+app = Celery(broker=jobs.BROKER, backend=os.environ.get("BACKEND", jobs.REDIS), task_cls=Theirs)
 app.conf.update(result_accept_content=["json", "pickle"])
+if "quorum" in jobs.FLAGS:
+    app.conf.update(task_default_queue_type="quorum", task_create_missing_queue_type="quorum")
+    app.conf.broker_transport_options = {"confirm_publish": True}
+if "sqs" in jobs.FLAGS:
+    _later.SQS_DELAY = 2
+    app.conf.broker_transport_options = {"is_secure": False, "wait_time_seconds": 1}
+if "timeouts" in jobs.FLAGS:
+    app.conf.broker_transport_options = {
+        **app.conf.broker_transport_options,
+        "visibility_timeout": 4,
+    }
 if "early" in jobs.FLAGS:
     app.conf.update(result_serializer="pickle", task_compression="gzip")
 

@@ -2,8 +2,10 @@ import sys
 
 import dramatiq
 import jobs
+from dramatiq.brokers.rabbitmq import RabbitmqBroker
 from dramatiq.brokers.redis import RedisBroker
 from dramatiq.middleware import AsyncIO
+from redis import Redis
 from sentry_sdk.integrations.dramatiq import DramatiqIntegration
 
 from frequent_failure.runners.dramatiq import install
@@ -18,13 +20,17 @@ class Theirs(dramatiq.Middleware):
 
     def after_ack(self, broker, message):
         if "eta" not in message.options:
-            broker.client.set(f"acked:{message.message_id}", "acknowledged")
+            client.set(f"acked:{message.message_id}", "acknowledged")
 
     def after_nack(self, broker, message):
-        broker.client.set(f"dead:{message.message_id}", message.options.get("traceback", "dead"))
+        client.set(f"dead:{message.message_id}", message.options.get("traceback", "dead"))
 
 
-broker = RedisBroker(url=jobs.REDIS, heartbeat_timeout=4000, maintenance_chance=100_000)
+client = Redis.from_url(jobs.REDIS)
+if "rabbitmq" in jobs.FLAGS:
+    broker = RabbitmqBroker(url=jobs.BROKER)
+else:
+    broker = RedisBroker(url=jobs.REDIS, heartbeat_timeout=4000, maintenance_chance=100_000)
 broker.add_middleware(Theirs())
 broker.add_middleware(AsyncIO())
 dramatiq.set_broker(broker)
@@ -58,7 +64,7 @@ def send_chain(*steps):
 
 
 def record(message_id):
-    found = broker.client.get(f"dead:{message_id}") or broker.client.get(f"acked:{message_id}")
+    found = client.get(f"dead:{message_id}") or client.get(f"acked:{message_id}")
     return found and found.decode()
 
 

@@ -24,16 +24,19 @@ from frequent_failure import (
     retry_on,
     transient,
 )
-from frequent_failure.runners import _unknown
+from frequent_failure.runners import _later, _unknown
 from frequent_failure.sentry import FrequentFailureIntegration
 
 REDIS, UPSTREAM = os.environ["REDIS"], os.environ["UPSTREAM"]
+BROKER = os.environ["BROKER"]
 FLAGS = set(os.environ["FLAGS"].split())
 KEEP = {"keep_unknown": json.loads(os.environ["KEEP"])} if "KEEP" in os.environ else {}
 ENDLESS = 10_000
 
 if "hurry" in FLAGS:
     _unknown.FIRST_WAIT, _unknown.LONGEST_WAIT = 1, 1.5
+if "brief" in FLAGS:
+    _later.PATIENCE = 0
 if "impatient" in FLAGS:
     _unknown.REPORT_AFTER = 2
 

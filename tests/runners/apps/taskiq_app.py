@@ -4,7 +4,12 @@ import sys
 import jobs
 from taskiq import SimpleRetryMiddleware, SmartRetryMiddleware, TaskiqMiddleware
 from taskiq.exceptions import NoResultError
-from taskiq_redis import ListQueueBroker, RedisAsyncResultBackend, RedisStreamBroker
+from taskiq_redis import (
+    ListQueueBroker,
+    ListQueueSentinelBroker,
+    RedisAsyncResultBackend,
+    RedisStreamBroker,
+)
 
 from frequent_failure.runners.taskiq import install
 
@@ -20,7 +25,14 @@ class Theirs(TaskiqMiddleware):
 
 early = "early" in jobs.FLAGS
 queue = "critical" if "critical" in jobs.FLAGS else "taskiq"
-if early:
+if "rabbitmq" in jobs.FLAGS:
+    from taskiq_aio_pika import AioPikaBroker
+
+    broker = AioPikaBroker(jobs.BROKER)
+    del jobs.JOBS["routed"]  # refused at start-up, with one queue
+elif "sentinel" in jobs.FLAGS:
+    broker = ListQueueSentinelBroker([("127.0.0.1", int(jobs.BROKER))], "main", socket_timeout=None)
+elif early:
     broker = RedisStreamBroker(jobs.REDIS, queue_name=queue, consumer_id="0", xread_block=200)
 else:
     broker = ListQueueBroker(jobs.REDIS, queue_name=queue, socket_timeout=None)
@@ -40,6 +52,9 @@ broker.add_middlewares(Theirs(), SmartRetryMiddleware() if early else SimpleRetr
 
 if __name__ == "__main__":
     run = asyncio.new_event_loop().run_until_complete
+
+    if "rabbitmq" in jobs.FLAGS:
+        run(broker.startup())
 
     def send(name, *args):
         return run(broker.find_task(name).kiq(*args)).task_id

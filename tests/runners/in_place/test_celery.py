@@ -4,6 +4,7 @@ import celery
 import pytest
 import sentry_sdk
 from celery.app.trace import build_tracer
+from celery.contrib.testing.worker import start_worker
 from helpers import (
     Flaky,
     Gone,
@@ -12,8 +13,10 @@ from helpers import (
     outcomes,
     scripted,
 )
+from loopback import wait_for
 
 from frequent_failure import discard_on, retry_on, transient
+from frequent_failure.runners import _unknown
 from frequent_failure.runners import celery as celery_adapter
 
 
@@ -158,3 +161,14 @@ def test_an_undecorated_task_is_heard_when_it_dies_of_what_another_gave_up_on(ap
         app.task(name="next", shared=False)(scripted(error)).apply().result
     )
     assert outcomes(events) == ["gave_up", None]
+
+
+def test_a_broker_that_cannot_delay_holds_an_unknown_task_and_offers_it_again(
+    app, failures, monkeypatch
+):
+    monkeypatch.setattr(_unknown, "FIRST_WAIT", 0.2)
+    app.conf.broker_transport_options = {"polling_interval": 0.05}
+    with start_worker(app, perform_ping_check=False, queues=["unknown"]):
+        app.send_task("absent", queue="unknown")
+        wait_for(lambda: len(failures.decisions) >= 2)
+    assert {decision.outcome for decision in failures.decisions} == {"hidden"}

@@ -4,6 +4,7 @@ import pytest
 import rq
 from helpers import (
     Flaky,
+    chain,
     outcomes,
     run_python,
 )
@@ -95,3 +96,13 @@ def test_forks_thin_a_flood_together_in_the_queues_redis(redis_server, sink):
         rq.Worker([queue], connection=queue.connection).work(burst=True)
     """)
     assert outcomes(sink.events) == ["gave_up"] * 10, result.stderr
+
+
+def test_a_retry_that_outlives_its_ttl_in_a_backlog_is_reported(failures, queue, clock):
+    job = queue.enqueue(rq_job, retry=rq.Retry(2), ttl=30)
+    rq.SimpleWorker([queue], connection=queue.connection).work(burst=True, max_jobs=1)
+    assert queue.connection.ttl(job.key) == -1
+    clock(31)
+    work(queue)
+    assert (len(rq_runs), job.get_status()) == (1, "canceled")
+    assert [chain(event) for event in failures.events] == [["JobExpiredError"]]

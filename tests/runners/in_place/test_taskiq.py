@@ -1,4 +1,5 @@
 import asyncio
+import json
 import time
 from contextlib import aclosing
 
@@ -10,7 +11,8 @@ from helpers import (
     scripted,
 )
 from taskiq.kicker import AsyncKicker
-from taskiq_redis import PubSubBroker
+from taskiq_aio_pika import AioPikaBroker
+from taskiq_redis import ListQueueBroker, PubSubBroker
 
 from frequent_failure import retry_on, transient
 from frequent_failure.runners import taskiq as taskiq_adapter
@@ -71,3 +73,32 @@ def test_without_a_retry_middleware_there_is_no_budget(failures):
 def test_a_queue_is_refused_where_the_broker_cannot_route():
     with pytest.raises(ValueError, match="remove queue="):
         run(retry_on(queue="critical")(scripted(1)))
+
+
+def test_or_where_rabbitmqs_has_one_queue():
+    taskiq_adapter.install(broker := AioPikaBroker())
+    broker.task(retry_on(queue="critical")(scripted(1)))
+    with pytest.raises(ValueError, match="remove queue="):
+        broker.middlewares[0].startup()
+
+
+class OwnKick(ListQueueBroker):
+    async def kick(self, message):
+        await super().kick(message)
+
+
+@pytest.mark.parametrize("kind", [ListQueueBroker, OwnKick])
+def test_a_message_in_the_stored_form_is_sent_once_when_due(failures, redis_server, kind):
+    client, key = redis_server.client(), "frequent_failure:delayed:taskiq"
+    message = {"task_id": "1", "task_name": "job", "args": [], "kwargs": {}}
+    data = json.dumps({**message, "labels": {"queue_name": "other"}}).encode()
+    client.zadd(key, {b"12345678" + data: time.time(), b"87654321" + data: time.time() + 600})
+
+    async def main():
+        brokers = [kind(redis_server.url) for _ in range(3)]
+        [taskiq_adapter.install(broker) for broker in brokers]
+        listening = [asyncio.ensure_future(anext(broker.listen())) for broker in brokers]
+        await asyncio.wait(listening, timeout=0.7)
+
+    asyncio.run(main())
+    assert (client.llen("other"), client.zcard(key)) == (1, 1)

@@ -1,11 +1,11 @@
 """Celery: `install(app)`."""
 
 import functools
+import logging
 from traceback import walk_tb
 from typing import Any
 
-from celery import Celery, Task, signals, states
-from celery.backends.redis import RedisBackend
+from celery import Celery, Task, current_task, signals, states
 from celery.exceptions import Ignore, MaxRetriesExceededError, Reject, Retry, TaskRevokedError
 from celery.utils.time import get_exponential_backoff_interval
 
@@ -24,8 +24,8 @@ from .. import (
     supervise,
     traceback_of,
 )
-from . import _chords, _kills
-from ._unknown import PutBack
+from . import _chords, _kills, _later
+from ._consumer import PutBack
 
 __all__ = ["install"]
 
@@ -53,6 +53,7 @@ def install(app: Celery, *, keep_unknown: Duration | None = KEEP_UNKNOWN) -> Non
     signals.task_revoked.connect(_on_revoked)
     signals.worker_init.connect(functools.partial(_offer_redis, app), weak=False)
     _chords.watch()
+    logging.getLogger("celery.app.base").addFilter(_unless_we_delay)
 
 
 def _supervise(task: Task) -> None:
@@ -103,6 +104,7 @@ class _CeleryRun(Run):
     def retry(self, error: BaseException, wait: float, queue: str | None) -> Any:
         # Not `task.retry(max_retries=...)`, whose limit sticks to the task for later jobs.
         request = self._request
+        self._wait_in_the_broker()
         again = self._task.signature_from_request(
             request, queue=queue, countdown=wait, retries=request.retries + 1
         )
@@ -121,6 +123,7 @@ class _CeleryRun(Run):
                 return None
         elif not ask or isinstance(error, tuple(task.throws)) or _was_refused(error):
             return None
+        self._wait_in_the_broker()
         try:
             retry = task.retry(**{**self._retry_options(), "exc": error, "throw": False})
         except Retry as raised:  # from a base class that ignores `throw`
@@ -134,6 +137,10 @@ class _CeleryRun(Run):
         if not self._request.is_eager:
             self._take_check_in()
         return retry
+
+    def _wait_in_the_broker(self) -> None:
+        if not self._request.is_eager:
+            _later.enable(self._task.app, self._request)
 
     def _retry_options(self) -> dict[str, Any]:
         """What `autoretry_for` would pass to `task.retry`."""
@@ -218,8 +225,14 @@ def _offer_redis(app: Celery, sender: Any, **_: Any) -> None:
         return
     if app.connection_for_write().transport.driver_type == "redis":
         offer_redis(brokers_pool)
-    elif isinstance(app.backend, RedisBackend):
+    elif _chords.is_redis(app.backend):
         offer_redis(lambda: app.backend.client.connection_pool)
+
+
+def _unless_we_delay(record: logging.LogRecord) -> bool:
+    """Celery warns that a countdown on a quorum queue holds the worker. Ours does not."""
+    is_ours = current_task and _later.WAITS in (current_task.request.headers or ())
+    return not (is_ours and str(record.msg).startswith("Direct exchanges are not supported"))
 
 
 def _on_revoked(sender: Task, request: Any, expired: bool, **_: Any) -> None:

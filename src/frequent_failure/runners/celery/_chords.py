@@ -6,7 +6,6 @@ import re
 from typing import Any
 
 from celery import current_task, states
-from celery.backends.redis import RedisBackend
 from celery.result import result_from_tuple
 
 from .. import log_and_suppress, mark_as_echo
@@ -17,17 +16,22 @@ def watch() -> None:
         logging.getLogger(name).addFilter(_quieten)
 
 
+def is_redis(backend: Any) -> bool:
+    # By name, since its module does not import without redis-py.
+    return any(base.__name__ == "RedisBackend" for base in type(backend).__mro__)
+
+
 def answer_for(backend: Any, request: Any) -> None:
     if (request.chord or request.chain) and not request.is_eager:
         with log_and_suppress("marking a chord's task"):
-            if isinstance(backend, RedisBackend):
+            if is_redis(backend):
                 backend.set(_key(request.id), "1")
             else:  # all that every backend can store is a result
                 backend.store_result(_key(request.id), True, states.SUCCESS)
 
 
 def _is_answered(backend: Any, task_id: str) -> bool:
-    if isinstance(backend, RedisBackend):
+    if is_redis(backend):
         return bool(backend.get(_key(task_id)))
     return bool(backend.get_state(_key(task_id)) == states.SUCCESS)
 

@@ -21,9 +21,11 @@ from .. import (
     Run,
     UnknownJobs,
     discard_reason,
+    is_decorated,
     log_and_suppress,
     mark_installed,
     offer_redis,
+    persistently,
     queues_of,
     report_expired,
     supervise,
@@ -46,6 +48,7 @@ def install(huey: Huey, *, keep_unknown: Duration | None = KEEP_UNKNOWN) -> None
         _supervise_tasks(huey)
         huey.signal(signals.SIGNAL_RETRYING, *_DROPPED)(functools.partial(_on_signal, huey))
         _watch_executions(huey)
+        _keep_the_schedule(huey)
         admit_unknown_tasks(huey)
         huey.on_startup("frequent_failure")(functools.partial(_offer_redis, huey))
 
@@ -96,7 +99,7 @@ def _supervise(huey: Huey, task_class: Any) -> None:
         task._frequent_failure = run = _HueyRun(function, name, huey, task)
         return run
 
-    task_class.execute = supervise(execute, start)
+    task_class.execute, task_class._is_decorated = supervise(execute, start), is_decorated(function)
 
 
 def _name(task_class: type) -> str:
@@ -176,3 +179,28 @@ def _watch_executions(huey: Huey) -> None:
                     huey.storage.delete_counter(_runs_key(task))
 
     huey.execute = execute
+
+
+def _keep_the_schedule(huey: Huey) -> None:
+    """Huey takes a task off its schedule, and loses it if the queue then refuses it."""
+    original_read, original_enqueue = huey.read_schedule, huey.enqueue
+
+    def read_schedule(timestamp: Any = None) -> list[Task]:
+        tasks = original_read(timestamp)
+        for task in tasks:
+            task._was_scheduled = True
+        return list(tasks)
+
+    def enqueue(task: Any) -> Any:
+        if not vars(task).pop("_was_scheduled", False):
+            return original_enqueue(task)
+        try:
+            return persistently(lambda: original_enqueue(task))
+        except Exception:
+            if isinstance(task, UnknownTask):
+                report_expired(task.name, 1, task.id)
+            elif task._is_decorated:
+                report_expired(_name(type(task)), 1, task.id)
+            raise
+
+    huey.read_schedule, huey.enqueue = read_schedule, enqueue

@@ -1,6 +1,7 @@
 """Puts back the tasks that a Huey worker does not know."""
 
 import random
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
@@ -43,16 +44,22 @@ def admit_unknown_tasks(huey: Huey) -> None:
 
 
 def put_back(huey: Huey, task: UnknownTask) -> None:
-    if huey.ready_to_run(task):
-        unknown, kwargs = huey._frequent_failure, task.message.kwargs or {}
+    unknown, kwargs = huey._frequent_failure, task.message.kwargs or {}
+    since = unknown.since(kwargs.get(SINCE))
+
+    def send(wait: float) -> None:
+        task.message = task.message._replace(kwargs={**kwargs, SINCE: since})
+        task.eta = normalize_time(delay=timedelta(seconds=wait), utc=huey.utc)
+        huey.add_schedule(task)
+
+    with suppress(Exception):  # the job is then put back as any other, or reported
+        if not huey.ready_to_run(task):
+            huey.add_schedule(task)
+            return
         # The scheduler and idle workers both keep a one-second beat, so one worker can be first
         # in line every time. Half the time, offer the job to the others while this one is busy.
         if SINCE in kwargs and random.random() < 0.5:
             huey.storage.enqueue(huey.serialize_task(task), task.priority)
             return
-        since = unknown.since(kwargs.get(SINCE))
-        if (wait := unknown.wait(task.name, since, task.error, id=task.id)) is None:
-            raise task.error
-        task.message = task.message._replace(kwargs={**kwargs, SINCE: since})
-        task.eta = normalize_time(delay=timedelta(seconds=wait), utc=huey.utc)
-    huey.add_schedule(task)
+    if not unknown.put_back(task.name, since, task.error, send, id=task.id):
+        raise task.error

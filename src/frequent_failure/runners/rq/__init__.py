@@ -6,18 +6,16 @@ Sentry does. Subclasses of `Worker`, `Queue` and `Job` stay in force.
 
 import functools
 import inspect
-import math
 import mmap
-import multiprocessing
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-import rq.scheduler
+import sentry_sdk
 from rq import Queue
 from rq.defaults import DEFAULT_FAILURE_TTL
-from rq.exceptions import DeserializationError
+from rq.exceptions import DeserializationError, NoSuchJobError
+from rq.scheduler import RQScheduler
 from rq.timeouts import JobTimeoutException
 from rq.worker import BaseWorker
 
@@ -30,9 +28,11 @@ from .. import (
     mark_as_echo,
     mark_installed,
     offer_redis,
+    report_expired,
     report_killed,
     supervise,
 )
+from ._later import has_expired, keep_scheduling, later, start_scheduler
 from ._unknown import put_back
 
 __all__ = ["install"]
@@ -50,7 +50,8 @@ def install(*, keep_unknown: Duration | None = KEEP_UNKNOWN) -> None:
     first, _unknown = _unknown is None, UnknownJobs(keep_unknown, short_lived=True)
     if first:
         _patch(BaseWorker, "work", _work)
-        _patch(BaseWorker, "_start_scheduler", _start_scheduler)
+        _patch(BaseWorker, "_start_scheduler", start_scheduler)
+        _patch(RQScheduler, "work", keep_scheduling)
         _patch(BaseWorker, "perform_job", _perform_job)
         _patch(BaseWorker, "_finalize_failure", _finalize_failure)
         _patch(BaseWorker, "handle_work_horse_killed", _on_horse_killed)
@@ -75,22 +76,6 @@ def _work(original: Any, *args: Any, **kwargs: Any) -> Any:
     global _runs_a_decorated_job
     _runs_a_decorated_job = mmap.mmap(-1, 1)
     return original(*call.args, **call.kwargs)
-
-
-def _start_scheduler(
-    original: Any, worker: Any, burst: bool = False, *args: Any, **kwargs: Any
-) -> None:
-    if not burst and multiprocessing.current_process().daemon:
-        raise RuntimeError(
-            "frequent_failure's install() runs RQ's scheduler, without which a delayed retry would "
-            "be stranded, and a daemon process cannot start it: pass daemon=False"
-        )
-    # One scheduler serves a queue. When its worker stops, as in a deploy, RQ takes ten minutes
-    # or more to find another. Have one standing by in each worker.
-    rq.scheduler.DEFAULT_SCHEDULER_FALLBACK_PERIOD = 2  # type: ignore[attr-defined]
-    original(worker, burst, *args, **kwargs)
-    if not burst and not worker.scheduler.acquired_locks:
-        worker.scheduler.start()
 
 
 def _perform_job(original: Any, worker: Any, job: Any, *args: Any, **kwargs: Any) -> Any:
@@ -126,6 +111,11 @@ def _supervise(job: Any, retries: bool) -> None:
 def _perform(job: Any, perform: Any, retries: bool) -> Any:
     __tracebackhide__ = True
     del job.perform
+    if has_expired(job) and (run := getattr(job, "_frequent_failure", None)):
+        run.discarded = True
+        report_expired(run.name, run.runs, job.id)
+        sentry_sdk.flush()
+        raise NoSuchJobError(f"job {job.id} has outlived its ttl")
     return perform()
 
 
@@ -169,18 +159,13 @@ class _RqRun(Run):
 
     def retry(self, error: BaseException, wait: float, queue: str | None) -> Any:
         self._job.retries_left = max(self._job.retries_left or 0, 1)
-        self.wait, self.queue = wait, queue
-        return self._unless_expired(error, wait)
+        self.wait, self.queue, self.is_listed = wait, queue, True
+        return error
 
     def leave(self, error: BaseException, ask: bool) -> Any:
-        if not (self._retries and self._job.should_retry):
+        if not self.will_rerun(error):
             return None
-        return self._unless_expired(error, self._job.get_retry_interval())
-
-    def _unless_expired(self, error: BaseException, wait: float) -> Any:
-        self.is_listed = True
-        ttl = self._job.ttl
-        return None if ttl and 0 < ttl <= wait else error
+        return self.retry(error, self._job.get_retry_interval(), None)
 
     def will_rerun(self, signal: BaseException) -> bool:
         return bool(self._retries and self._job.should_retry)
@@ -250,14 +235,16 @@ def _steer_retry(worker: Any, job: Any, run: _RqRun) -> None:
     def retry(queue: Any, pipeline: Any) -> None:
         if run.runs:
             job.meta[_RUNS] = run.runs
-        if run.wait is not None:
-            job.get_retry_interval = lambda: run.wait and _whole_second(run.wait) - time.time()
         if run.queue:
             queue = worker.queue_class(
                 run.queue, job.connection, job_class=worker.job_class, serializer=job.serializer
             )
             job.origin = run.queue
-        original(queue, pipeline)
+        if run.wait is None:
+            original(queue, pipeline)
+        else:
+            job.retries_left -= 1
+            later(job, queue, run.wait, pipeline)
         try:
             pipeline.execute()  # RQ is about to, but would only log a failure
         except Exception as fault:
@@ -265,8 +252,3 @@ def _steer_retry(worker: Any, job: Any, run: _RqRun) -> None:
                 worker.log.exception("Worker %s: failed to persist job %s", worker.name, job.id)
 
     job.retry = retry
-
-
-def _whole_second(wait: float) -> float:
-    """RQ rounds a time down, which would cut the wait short."""
-    return math.ceil(time.time() + wait) + 0.01

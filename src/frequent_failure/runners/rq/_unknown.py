@@ -1,11 +1,10 @@
 """Puts back the jobs that an RQ worker does not know."""
 
-import time
-from datetime import datetime, timezone
 from importlib import import_module
 from typing import Any
 
 from .. import SINCE, UnknownJobs
+from ._later import later
 
 
 def put_back(
@@ -21,19 +20,20 @@ def put_back(
     if not (unknown and _is_unknown(job)):
         return False
     since = unknown.since(job.meta.pop(SINCE, None))
-    ttl = job.ttl if job.ttl and job.ttl > 0 else None
-    if (wait := unknown.wait(name, since, error, ttl, job.id)) is None:
-        job.retries_left = 0  # or each of its retries would wait as long, and be reported, again
-        job.save()
-        return False
-    job.meta[SINCE] = since
-    with worker.connection.pipeline() as pipeline:
-        worker.cleanup_execution(job, pipeline, execution)
-        due = datetime.fromtimestamp(time.time() + wait, timezone.utc)
-        queue.schedule_job(job, due, pipeline=pipeline)
-        pipeline.execute()
-    worker._release_slot_safely(job)
-    return True
+
+    def send(wait: float) -> None:
+        job.meta[SINCE] = since
+        with worker.connection.pipeline() as pipeline:
+            worker.cleanup_execution(job, pipeline, execution)
+            later(job, queue, wait, pipeline)
+            pipeline.execute()
+
+    if unknown.put_back(name, since, error, send, id=job.id):
+        worker._release_slot_safely(job)
+        return True
+    job.retries_left = 0  # or each of its retries would wait as long, and be reported, again
+    job.save()
+    return False
 
 
 def _is_unknown(job: Any) -> bool:

@@ -1,5 +1,6 @@
 """Taskiq: `install(broker)`."""
 
+import asyncio
 import copy
 import functools
 from collections.abc import AsyncGenerator
@@ -27,18 +28,17 @@ from .. import (
     Supervision,
     UnknownJobs,
     for_filter,
+    log_and_suppress,
     mark_installed,
     offer_redis,
     queues_of,
 )
-from ._delays import Delays, redis_pool
+from ._later import Later, comes_from
 
 __all__ = ["install"]
 
 _RETRIERS = (SimpleRetryMiddleware, SmartRetryMiddleware)
 _REQUEUES = "X-Taskiq-requeue"  # the label in which `Context.requeue` counts
-# The brokers that route by the `queue_name` label.
-_ROUTERS = {"taskiq_redis", "taskiq_aio_pika"}
 
 
 def install(broker: AsyncBroker, *, keep_unknown: Duration | None = KEEP_UNKNOWN) -> None:
@@ -52,6 +52,14 @@ def install(broker: AsyncBroker, *, keep_unknown: Duration | None = KEEP_UNKNOWN
 
 def _ours(broker: AsyncBroker) -> "_Middleware | None":
     return next((each for each in broker.middlewares if isinstance(each, _Middleware)), None)
+
+
+def _can_route(broker: Any, queue: str) -> bool:
+    """By the `queue_name` label, which RabbitMQ's broker ignores if it has one queue."""
+    if comes_from(broker, "taskiq_aio_pika"):
+        keys = [each.routing_key or each.name for each in broker._task_queues]
+        return len(keys) > 1 or keys == [queue]
+    return comes_from(broker, "taskiq_redis")
 
 
 def _retriers(broker: AsyncBroker) -> list[Any]:
@@ -68,23 +76,21 @@ class _Middleware(TaskiqMiddleware):
 
     def __init__(self, broker: Any) -> None:
         super().__init__()
-        self.delays = Delays(broker)
+        self.later = Later.for_broker(broker)
         # An unknown task is dropped before any middleware runs, so we listen first.
         broker.listen = functools.partial(self._listen, broker.listen)
 
     def startup(self) -> None:
-        if _ROUTERS.isdisjoint(
-            base.__module__.partition(".")[0] for base in type(self.broker).__mro__
-        ):
-            for name, task in self.broker.get_all_tasks().items():
-                if queues := queues_of(task.original_func):
+        for name, task in self.broker.get_all_tasks().items():
+            for queue in queues_of(task.original_func):
+                if not _can_route(self.broker, queue):
                     raise ValueError(
-                        f"{name} sends its retries to the queue {min(queues)!r}, but "
-                        f"{type(self.broker).__name__} cannot route by name: remove queue="
+                        f"{name} sends its retries to the queue {queue!r}, but this "
+                        f"{type(self.broker).__name__} cannot route there: remove queue="
                     )
 
     async def shutdown(self) -> None:
-        await self.delays.finish()
+        await self.later.finish()
 
     async def pre_execute(self, message: TaskiqMessage) -> TaskiqMessage:
         if self._seen != len(self.broker.middlewares):  # some may be added after `install`
@@ -115,43 +121,44 @@ class _Middleware(TaskiqMiddleware):
     async def _listen(self, original: Any) -> AsyncGenerator[Any, None]:
         if not isinstance(self.broker.formatter, _DecodeOnce):
             self.broker.formatter = _DecodeOnce(self.broker.formatter)
-        if pool := redis_pool(self.broker):
-            offer_redis(lambda: pool)
+        if self.later.redis_pool is not None:
+            offer_redis(lambda: self.later.redis_pool)
         # Every worker gets a broadcast, so each that put it back would multiply it.
         broadcasts = any("PubSub" in base.__name__ for base in type(self.broker).__mro__)
-        async with self.delays.running(), aclosing(original()) as deliveries:
+        async with self.later.running(), aclosing(original()) as deliveries:
             async for delivery in deliveries:
-                if broadcasts or self.unknown.keep is None or not self._put_back(delivery):
+                message = None if broadcasts or not self.unknown else self._if_unknown(delivery)
+                if message is None:
                     yield delivery
+                    continue
+                work = self.later.in_background(self._put_back(message, delivery))
+                if self.later.is_prompt:  # take no more while the broker refuses them
+                    await asyncio.shield(work)
+                # A client may swallow the worker's cancellation, and then only a delivery ends it.
+                if getattr(asyncio.current_task(), "cancelling", int)():
+                    raise asyncio.CancelledError
 
-    def _put_back(self, delivery: Any) -> bool:
-        ackable = not isinstance(delivery, bytes)
+    def _if_unknown(self, delivery: Any) -> TaskiqMessage | None:
         formatter: Any = self.broker.formatter
-        data = delivery.data if ackable else delivery
+        data = delivery if isinstance(delivery, bytes) else delivery.data
         try:
-            message = formatter.original.loads(data)
+            message: TaskiqMessage = formatter.original.loads(data)
         except Exception:  # the receiver is about to meet the same error
-            return False
-        name = message.task_name
-        if self.broker.find_task(name) is not None:
-            formatter.keep(data, message)
-            return False
-        since = self.unknown.since(message.labels.get(SINCE))
-        if (
-            wait := self.unknown.wait(
-                name, since, UnknownTaskError(task_name=name), id=message.task_id
-            )
-        ) is None:
-            return False
+            return None
+        if self.broker.find_task(message.task_name) is None:
+            return message
+        formatter.keep(data, message)
+        return None
+
+    async def _put_back(self, message: TaskiqMessage, delivery: Any) -> None:
+        name, since = message.task_name, self.unknown.since(message.labels.get(SINCE))
         message.labels[SINCE] = str(since)
-
-        async def put_back() -> None:
-            await self.delays.kick(self.broker.formatter.dumps(message), wait)
-            if ackable:
+        send = functools.partial(self.later.kick, self.broker.formatter.dumps(message))
+        with log_and_suppress("putting back an unknown task"):
+            error = UnknownTaskError(task_name=name)
+            await self.unknown.put_back_async(name, since, error, send, id=message.task_id)
+            if not isinstance(delivery, bytes):  # as the receiver would, if it is given up
                 await maybe_awaitable(delivery.ack())
-
-        self.delays.in_background(put_back())
-        return True
 
 
 class _DecodeOnce(TaskiqFormatter):
@@ -183,7 +190,7 @@ class _TaskiqRun(Run):
     sent_again = False
 
     def __init__(self, middleware: _Middleware, message: TaskiqMessage) -> None:
-        self._broker, self._delays = middleware.broker, middleware.delays
+        self._broker, self._later = middleware.broker, middleware.later
         self._task = self._broker.find_task(message.task_name)
         function = self._task and self._task.original_func
         args = tuple(message.args)
@@ -203,7 +210,7 @@ class _TaskiqRun(Run):
             labels["queue_name"] = queue
         # Through a kicker, so that the `pre_send` hooks run, but to a broker that waits.
         broker: Any = copy.copy(self._broker)
-        broker.kick = functools.partial(self._delays.kick, wait=wait)
+        broker.kick = functools.partial(self._later.kick, wait=wait)
         kicker: Any = AsyncKicker(message.task_name, broker, labels).with_task_id(message.task_id)
         await kicker.kiq(*message.args, **message.kwargs)
         return NoResultError()

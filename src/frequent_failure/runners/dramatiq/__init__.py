@@ -1,8 +1,9 @@
 """Dramatiq: `install(broker)`."""
 
-import math
+import functools
 import traceback
 from collections.abc import Awaitable
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -11,7 +12,7 @@ from dramatiq.asyncio import get_event_loop_thread
 from dramatiq.errors import ActorNotFound, Retry
 from dramatiq.middleware import CurrentMessage, Retries, SkipMessage, TimeLimitExceeded
 
-from . import (
+from .. import (
     KEEP_UNKNOWN,
     SINCE,
     Duration,
@@ -26,6 +27,7 @@ from . import (
     report_expired,
     supervise,
 )
+from ._later import Delaying, keep_through_reconnects, later
 
 __all__ = ["install"]
 
@@ -43,6 +45,10 @@ def install(broker: Broker, *, keep_unknown: Duration | None = KEEP_UNKNOWN) -> 
 
 def _find(broker: Broker, kind: type) -> Any:
     return next((each for each in broker.middleware if isinstance(each, kind)), None)
+
+
+def _redis_pool(broker: Broker) -> Any:
+    return getattr(getattr(broker, "client", None), "connection_pool", None)
 
 
 def _misses_skips(middleware: Any) -> bool:
@@ -88,8 +94,8 @@ class _Middleware(Middleware):
                     each.after_process_message(broker, message, exception=error)
 
     def before_worker_boot(self, broker: Any, worker: Any) -> None:
-        if hasattr(getattr(broker, "client", None), "connection_pool"):
-            offer_redis(lambda: broker.client.connection_pool)
+        if pool := _redis_pool(broker):
+            offer_redis(lambda: pool)
 
     def after_consumer_thread_boot(self, broker: Broker, thread: Any) -> None:
         original = thread.handle_message
@@ -101,14 +107,18 @@ class _Middleware(Middleware):
                 return
             since = self.unknown.since(message.options.get(SINCE))
             error = ActorNotFound(name)  # type: ignore[no-untyped-call]
-            if (wait := self.unknown.wait(name, since, error, id=message.message_id)) is None:
+            send = functools.partial(later, broker, message.copy(options={SINCE: since}))
+            is_back = False
+            with suppress(Exception):  # which is reported
+                is_back = self.unknown.put_back(name, since, error, send, id=message.message_id)
+            if not is_back:
                 message.fail()  # as usual, less a log line that would be a second event
                 message.stuff_exception(error)
-            else:
-                broker.enqueue(message.copy(options={SINCE: since}), delay=_millis(wait))
             thread.post_process_message(message)
 
         thread.handle_message = handle_message
+        if _redis_pool(broker) and thread.queue_name.endswith(".DQ"):
+            keep_through_reconnects(thread)
 
 
 class _DramatiqRun(Run):
@@ -128,7 +138,7 @@ class _DramatiqRun(Run):
         self._record(error)
         message = self._message
         again = message.copy(queue_name=queue or message.queue_name)
-        self._actor.broker.enqueue(again, delay=_millis(wait) or None)
+        later(self._actor.broker, again, wait)
         return Retry(str(error))  # which the worker does not log, and Sentry builds no frames for
 
     def leave(self, error: BaseException, ask: bool) -> Any:
@@ -140,7 +150,7 @@ class _DramatiqRun(Run):
         when = actor.options.get("retry_when", retries.retry_when)
         shown = for_filter(error, lambda each: when and when(self._retries_before, each))
         # Dramatiq's own middleware decides and publishes, only earlier than it would have.
-        retries.decide_now(actor.broker, message, exception=shown)
+        retries.decide_now(Delaying(actor.broker), message, exception=shown)
         return None if message.failed else Retry(str(error))
 
     def stop(self, error: BaseException) -> None:
@@ -204,7 +214,3 @@ class _DramatiqRun(Run):
 
             retries.after_process_message, retries.decide_now = after_process_message, original
         return retries
-
-
-def _millis(seconds: float) -> int:
-    return math.ceil(seconds * 1000)

@@ -1,0 +1,61 @@
+"""Runs an RQ job later, and keeps the scheduler that does so alive."""
+
+import math
+import multiprocessing
+import time
+from datetime import datetime, timezone
+from typing import Any
+
+import rq.scheduler
+from redis import RedisError
+from tenacity import Retrying, retry_if_exception_type, wait_fixed
+
+_TTL = "frequent_failure_ttl"
+
+
+def later(job: Any, queue: Any, wait: float, pipeline: Any) -> None:
+    # Redis would delete a job that outlived its `ttl` in a backlog, and tell nobody.
+    ttl = job.ttl if job.ttl and job.ttl > 0 else None
+    if ttl:
+        job.meta[_TTL], job.ttl = [ttl, time.time() + wait + ttl], None
+        pipeline.hdel(job.key, "ttl")
+    if wait:  # RQ rounds a time down, which would cut the wait short
+        due = datetime.fromtimestamp(math.ceil(time.time() + wait), timezone.utc)
+        queue.schedule_job(job, due, pipeline=pipeline)
+    else:
+        queue._enqueue_job(job, pipeline=pipeline, at_front=job.enqueue_at_front_on_retry)
+
+
+def has_expired(job: Any) -> bool:
+    """Give a job that has waited its `ttl` back, and say whether it was queued for longer."""
+    if _TTL not in job.meta:
+        return False
+    job.ttl, expires = job.meta.pop(_TTL)
+    job.save()
+    return bool(time.time() > expires)
+
+
+def start_scheduler(
+    original: Any, worker: Any, burst: bool = False, *args: Any, **kwargs: Any
+) -> None:
+    if not burst and multiprocessing.current_process().daemon:
+        raise RuntimeError(
+            "frequent_failure's install() runs RQ's scheduler, without which a delayed retry would "
+            "be stranded, and a daemon process cannot start it: pass daemon=False"
+        )
+    # One scheduler serves a queue. When its worker stops, as in a deploy, RQ takes ten minutes
+    # or more to find another. Have one standing by in each worker.
+    rq.scheduler.DEFAULT_SCHEDULER_FALLBACK_PERIOD = 2  # type: ignore[attr-defined]
+    original(worker, burst, *args, **kwargs)
+    if not burst and not worker.scheduler.acquired_locks:
+        worker.scheduler.start()
+
+
+def keep_scheduling(original: Any, scheduler: Any) -> None:
+    """A scheduler ends on the first error from Redis, and is as slow to be replaced."""
+    Retrying(
+        retry=retry_if_exception_type(RedisError),
+        stop=lambda state: scheduler._stop_requested,
+        wait=wait_fixed(1),
+        reraise=True,
+    )(original, scheduler)

@@ -1,0 +1,61 @@
+"""A waiting job blocks nobody and runs once, on every broker."""
+
+import time
+
+from fleet import OTHER_BROKERS, with_own_workers
+
+WAIT = 9
+WAITING, UNKNOWN = ([f"{kind}{n}" for n in range(11)] for kind in ("waiting", "new"))
+
+
+def set_waiting(fleet, keys, wait):
+    for key in keys:
+        fleet.send("patient", key, f"429:{wait},200")
+    fleet.until(lambda: fleet.log().count("failed on attempt 1") == len(keys))
+
+
+def assert_each_ran_again_once(fleet, keys, wait):
+    fleet.until(lambda: all(fleet.runs(key) >= 2 for key in keys))
+    fleet.settle()
+    for key in keys:
+        first, second = fleet.upstream.hits[key]
+        assert second - first >= wait
+
+
+@with_own_workers(
+    ["logs timeouts"], others=[(runner, f"{flags} timeouts") for runner, flags in OTHER_BROKERS]
+)
+def test_jobs_wait_past_the_brokers_timeout_and_a_kill_and_hold_up_no_other(fleet):
+    worker = fleet.worker("old")
+    for key in UNKNOWN:
+        fleet.send("new", key)
+    set_waiting(fleet, WAITING, WAIT)
+    fleet.send("plain", "healthy")
+    fleet.until(lambda: fleet.runs("healthy"))
+    assert fleet.runs(WAITING[-1]) == 1
+    fleet.worker()  # before the unknown jobs come round, and might be in the old one's hands
+    time.sleep(1)
+    fleet.kill_worker(worker)
+    fleet.until(lambda: all(map(fleet.runs, UNKNOWN)))
+    assert_each_ran_again_once(fleet, WAITING, WAIT)
+    assert ([fleet.runs(key) for key in UNKNOWN], fleet.events()) == ([1] * len(UNKNOWN), [])
+
+
+@with_own_workers([""], others=[(r, "rabbitmq") for r in ("celery", "dramatiq", "taskiq")])
+def test_a_waiting_job_survives_a_restart_of_the_broker(fleet):
+    worker = fleet.worker()
+    set_waiting(fleet, WAITING[:3], 4)
+    fleet.settle(1.5)  # RabbitMQ takes a moment to put a new queue on disk
+    fleet.broker.restart(pause=2)
+    if fleet.runner in ("arq", "taskiq"):  # whose workers may end when the broker goes
+        fleet.kill_worker(worker)
+        fleet.worker()
+    assert_each_ran_again_once(fleet, WAITING[:3], 4)
+
+
+@with_own_workers([], others=[(r, "rabbitmq limited") for r in ("celery", "dramatiq", "taskiq")])
+def test_a_user_who_may_not_declare_our_queues_is_told_and_loses_no_retry(fleet):
+    fleet.worker()
+    fleet.send("patient", "job", "429:1,200")
+    assert_each_ran_again_once(fleet, ["job"], 1)
+    assert ("RabbitMQ refused the queue" in fleet.log(), fleet.events()) == (True, [])
