@@ -46,6 +46,7 @@ def test_a_process_that_ends_leaves_one_report(sink, code, expected):
 
 
 WAITS = "os.kill(os.getpid(), signal.SIGTERM); time.sleep(20)"
+BUSY = "os.kill(os.getpid(), signal.SIGTERM)\nwhile True: pass"
 HANDLER = "signal.signal(signal.SIGTERM, lambda *_: {}); "
 
 
@@ -53,6 +54,7 @@ HANDLER = "signal.signal(signal.SIGTERM, lambda *_: {}); "
     ("code", "status"),
     [
         ("caught(); " + WAITS, -15),
+        (f"caught(); f = lambda n: f(n - 1) if n else exec({BUSY!r}); f(90)", -15),
         ("thread = threading.Thread(target=caught); thread.start(); thread.join(); " + WAITS, -15),
         (HANDLER.format("os._exit(3)") + "caught(); " + WAITS, 3),
         ("caught(); " + HANDLER.format("sys.exit(4)") + WAITS, 4),
@@ -62,7 +64,7 @@ HANDLER = "signal.signal(signal.SIGTERM, lambda *_: {}); "
             15,
         ),
     ],
-    ids=["default", "in a thread", "their handler", "their later handler", "a child's"],
+    ids=["default", "deep", "in a thread", "their handler", "their later handler", "a child's"],
 )
 def test_sigterm_sends_what_is_held_and_then_does_what_it_would_have(sink, code, status):
     result = run_python(f"{SCRIPT}import signal, threading, time; {code}", DSN=sink.dsn)

@@ -236,3 +236,31 @@ def test_data_that_is_rebuilt_from_json_is_the_same_call_and_no_other_is(one, ot
     rebuilt = json.loads(json.dumps(other, sort_keys=True))
     assert (key_of(None, (one,), {}) == key_of(None, (rebuilt,), {})) == (one == other)
     assert key_of(None, (other,), {}) == key_of(None, (rebuilt,), {})
+
+
+@dataclasses.dataclass(frozen=True)
+class Frozen:
+    fields: dict
+
+
+@pytest.mark.parametrize("arguments", [(), (None,), (Frozen({"id": 1}),)])
+def test_any_arguments_can_be_made_good(failures, arguments):
+    job = transient(Flaky)(scripted(Flaky, "done"))
+    captured(job, *arguments)
+    job(*arguments)
+    failures.exit()
+    assert failures.events == []
+
+
+def test_functions_that_are_decorated_without_end_are_not_all_kept(failures, caplog):
+    caplog.set_level(logging.ERROR)
+    for _ in range(MAX_HELD + 20):
+        with pytest.raises(Flaky):
+            transient(Flaky)(scripted(Flaky))()
+    assert len(unresolved) == MAX_HELD
+
+
+def test_tenacity_inside_the_function_is_not_its_caller_giving_up(events):
+    vendor = tenacity.retry(stop=tenacity.stop_after_attempt(2), reraise=True)(scripted(Flaky))
+    captured(transient(Flaky)(vendor))
+    assert events == []

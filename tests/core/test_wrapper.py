@@ -202,3 +202,15 @@ def test_a_message_that_is_built_on_its_attributes_stays_the_same(failures):
             return json.dumps(vars(self))
 
     assert str(captured(retry_on(Described, attempts=2)(scripted(Described)))) == "{}"
+
+
+def test_a_registry_of_subclasses_never_hears_of_it(failures):
+    class Coded(Exception):
+        retry_in = 30
+
+        def __init_subclass__(cls):
+            registry.append(cls)
+
+    registry = []
+    error = wrapper_of(Coded())
+    assert (is_wrapper(error), error.retry_in, registry) == (True, 30, [])

@@ -22,9 +22,11 @@ _WEBHOOK = re.compile(r"(hook[^/]*/|^url: /services/).+", re.IGNORECASE)
 # A long segment of a path that is not plain words: it has digits or capitals, or no breaks.
 _TOKEN = re.compile(r"(?<=/)(?=[^/]*(?:[A-Z]|\d|[a-z]{20}))[^/]{16,}")
 _NAMED = re.compile(
-    r"""((?:pass(?:word|wd)|pwd|secret|token|api[_-]?key)(?:\s?=\s?|\\?["']:\s?))"""
-    r"""(?!\[redacted)(?:(b?\\?["']).*?(?=\\?["'](?:\W|$)|$)|"""
-    r"""(?:(?![&;]\s?[\w ]+=|["')]*,?(?:\s|$))\S)+)""",
+    r"""((?:pass(?:word|wd)|pwd|secret|token|signature|api[_-]?key)(?:[_-]access)?(?:[_-]?key)?"""
+    r"""(?:\s{0,4}=|\\?["']\s{0,4}:|(?<=-key):)\s{0,4})(?!\s|\[redacted)"""
+    # The value: in quotes, in brackets, or up to a space or the next name.
+    r"""(?:(b?\\?["']).*?(?=\\?["'](?:\W|$)|$)|[\[{][^\]}]*[\]}]"""
+    r"""|(?:(?![&;]\s?[\w ]{1,40}=|["')]{0,4},?(?:\s|$))\S)+)""",
     re.IGNORECASE,
 )
 _AUTHORIZATION = re.compile(
@@ -47,7 +49,7 @@ def scrub(text: str) -> str:
         text = _PATH.sub(_redact_path, text)
     if "=" in text or ":" in text:
         text = _NAMED.sub(r"\1\2[redacted]", text)
-    return _AUTHORIZATION.sub(r"\1[redacted]", text) if " " in text else text
+    return _AUTHORIZATION.sub(r"\1[redacted]", text) if " " in text or ":" in text else text
 
 
 def _redact_query(match: re.Match[str]) -> str:

@@ -1,10 +1,10 @@
 """What we know of one failure."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from itertools import count
-from types import TracebackType
+from itertools import count, takewhile
+from types import FrameType, TracebackType
 from typing import Any
 
 from .._base.text import name_of
@@ -78,7 +78,16 @@ class Failure:
         exception object, and must not take each other's marks for a helper's."""
         if error is not self.error or self._origin is None:
             return True
-        entry = error.__traceback__
-        while entry is not None and entry is not self._origin:
-            entry = entry.tb_next
-        return entry is not None
+        return self._origin in _entries(error)
+
+    def frames_since(self, error: BaseException) -> Iterator[FrameType]:
+        """Those that `error` has passed through since it left the decorated function."""
+        entries = takewhile(lambda entry: entry is not self._origin, _entries(error))
+        return (entry.tb_frame for entry in entries)
+
+
+def _entries(error: BaseException) -> Iterator[TracebackType]:
+    entry = error.__traceback__
+    while entry is not None:
+        yield entry
+        entry = entry.tb_next

@@ -1,5 +1,6 @@
 """Ties a failure to an exception, for wherever that is seen next."""
 
+from inspect import isfunction
 from typing import Any
 
 from .._base.chains import leaves
@@ -54,6 +55,8 @@ def tell_the_parent_process() -> None:
     def reduce(attributes: _Attributes) -> tuple[Any, ...]:
         failure = attributes.failure
         if failure is None or failure.state is not State.DEAD:
+            return attributes.__reduce__()
+        if isfunction(type(failure.error).__reduce__):  # its own may take these as arguments
             return attributes.__reduce__()
         return _reported, (dict(attributes), failure.job)
 

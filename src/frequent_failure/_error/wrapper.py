@@ -47,6 +47,16 @@ class _Proxy(FrequentFailureError):
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         return cls.__bases__[1](*args, **kwargs)  # for `raise type(error)("more detail")`
 
+    def __init_subclass__(cls) -> None:
+        """The cause's own would enter the wrapper's class in a registry. One that can only raise
+        is a refusal, and stands."""
+        from dis import get_instructions
+
+        hook = super().__init_subclass__
+        steps = get_instructions(hook) if hasattr(hook, "__code__") else None
+        if steps and not any(step.opname.startswith("RETURN") for step in steps):
+            hook()
+
     def __getattribute__(self, name: str) -> Any:
         if name in _OWN or (name in _GROUP_METHODS and is_group(self)):
             return object.__getattribute__(self, name)
@@ -119,7 +129,8 @@ def _wrapped(
         text = text or f"FrequentFailureError({base.__name__}) - {message_of(cause)}"
         with suppress(Exception):  # a class from C may insist on its own `__new__`
             wrapper = without_init(kind, text, cause.exceptions if is_group(cause) else ())
-            own_attributes(wrapper).update(original=cause, text=text, retry_in=retry_in)
+            wait = getattr(cause, "retry_in", None) if retry_in is None else retry_in
+            own_attributes(wrapper).update(original=cause, text=text, retry_in=wait)
             wrapper.__cause__, wrapper.__traceback__ = cause, cause.__traceback__
     mark(wrapper, failure)
     return wrapper

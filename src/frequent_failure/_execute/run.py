@@ -66,8 +66,8 @@ class Run(ABC):
         """End the job and what is chained after it. Return what it should raise, if anything."""
         return None
 
-    def will_rerun(self, signal: BaseException) -> MaybeAwaitable[bool]:
-        """Whether the job runs again after this control-flow exception or time limit."""
+    def will_rerun(self, error: BaseException) -> MaybeAwaitable[bool]:
+        """Whether the job runs again after this exception, which no rule lists."""
         return False
 
     def ran_out(self, error: BaseException) -> MaybeAwaitable[bool]:

@@ -45,7 +45,7 @@ class Supervision(Executor):
             check_ins.run_was_quiet.set(self._failure is not None and self._failure.state in QUIET)
         if deferred.waiting or safety_net.unresolved:
             with log_and_suppress("ending a run"):
-                deferred.finish(self, self._raised, self._failure, self._will_rerun)
+                deferred.finish(self, self._raised, self._failure)
                 if safety_net.run_ended(self, self._will_rerun):
                     self._flush()
         self._raised = self._failure = None
@@ -89,8 +89,10 @@ class Supervision(Executor):
                 mark(each, None)
         is_time_limit = isinstance(raised, run.time_limits)
         is_signal = is_time_limit or is_control_flow(type(raised))
-        self._will_rerun = is_signal and await result_of(run.will_rerun(raised))
-        if self._will_rerun:
+        if is_signal or safety_net.unresolved:
+            self._will_rerun = await result_of(run.will_rerun(raised))
+        if is_signal and self._will_rerun:
+            deferred.finish(self, raised, will_rerun=True)
             return raised
         if await result_of(run.ran_out(raised)) and (cause := self._listed_cause(raised)):
             failure = await self._take(*cause)
@@ -102,9 +104,9 @@ class Supervision(Executor):
             if is_time_limit:
                 report_killed(run.name, run.id, attempt, "it ran past its time limit", raised)
                 self._flush()
-        if not is_signal:  # a bug's own event shows the helper's failure that it was raised from
+        if not (is_signal or run.expects(raised)):  # a bug's own event shows what led to it
             for link in chain(raised, printed_cause):
-                if helper := failure_of(link, self.since):
+                if (helper := failure_of(link, self.since)) and not helper.was_captured:
                     safety_net.release(helper)
         return raised
 

@@ -60,6 +60,7 @@ class _Alarm:
             import socket
 
             sockets = socket.socketpair()
+            sockets[0].setblocking(False)  # or a deep stack would fill it, and hang the handler
             thread = threading.Thread(None, Context().run, "frequent_failure", (self._run, sockets))
             thread.daemon = True
             with suppress(RuntimeError):  # the process is ending, and the exit hook is still to run
@@ -91,7 +92,7 @@ class _Alarm:
 
     def intercept(self) -> None:
         """By way of faulthandler, whose handler only writes to a file. Unlike `signal.signal` it
-        can be set from any thread, and works while the main thread is blocked in a C library."""
+        can be set from any thread, and works while the main thread waits in a C library."""
         handler = signal.getsignal(signal.SIGTERM)
         if self.sockets and self.handler is None and hasattr(faulthandler, "register"):
             faulthandler.register(signal.SIGTERM, self.sockets[0], all_threads=False)

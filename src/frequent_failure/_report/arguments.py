@@ -53,7 +53,7 @@ class _Reader:
         if value is None or not isinstance(value, (Mapping, Set, list, tuple)):
             if value is not None and kind.__hash__ is object.__hash__:
                 self.identities.append(_weakly(value))
-            if kind.__hash__ is not None:
+            with suppress(TypeError):  # it is unhashable, or holds something that is
                 return hash((kind, value))
         return self._contents(value, depth + 1)
 

@@ -2,7 +2,6 @@
 
 import json
 import sys
-from traceback import walk_tb
 from typing import TYPE_CHECKING
 
 from .._base.log import ECHO, log, log_and_suppress
@@ -74,7 +73,7 @@ def _answers_for(event: "Event", error: BaseException) -> bool:
         return any(failure.state in answered for failure in failures)
     run, report = undecided[0].run, None
     if is_retry_error or run is None or run.over:  # or else the job's runner is about to decide
-        report = _final_report(event, error, is_retry_error)
+        report = _final_report(event, error, undecided[0], is_retry_error)
     for failure in undecided:
         if report is None:
             hold(failure)
@@ -97,14 +96,16 @@ def hold(failure: Failure) -> None:
         outcomes.leave_to_caller(failure)
 
 
-def _final_report(event: "Event", error: BaseException, is_retry_error: bool) -> Report | None:
+def _final_report(
+    event: "Event", error: BaseException, failure: Failure, is_retry_error: bool
+) -> Report | None:
     """If the event shows that no further try can be hoped for."""
     mechanism = events.mechanism_of(event)
     # AsyncioIntegration calls every task's error unhandled, though its awaiter may catch it.
     handled = mechanism["handled"] or mechanism["type"] == "asyncio"
     if is_retry_error or any(
         frame.f_code.co_name == "reraise" and frame.f_globals.get("__name__") == "tenacity"
-        for frame, _ in walk_tb(error.__traceback__)
+        for frame in failure.frames_since(error)
     ):
         return Report("gave_up", "was given up on by tenacity", 1, handled, error)
     if handled:

@@ -95,6 +95,7 @@ def failed(failure: Failure, has_caller: bool) -> None:
     if failure.state is State.REPORTED_EARLY:
         release(failure)
     _report(*_place(failure), before=now - HOLD_FOR)
+    _make_room()
 
 
 def succeeded(
@@ -102,10 +103,10 @@ def succeeded(
 ) -> None:
     for where in {None, run}:
         if entry := unresolved.get(function, {}).get(where):
-            key = entry.held and key_of(function.signature, args, kwargs)
+            key = key_of(function.signature, args, kwargs) if entry.held else None
             with _lock:
                 entry.streak, entry.failing_since = 0, 0.0
-                entry.remove(key or None)
+                entry.remove(key)
             _report(function, where, before=time.time() - HOLD_FOR)
 
 
@@ -113,10 +114,17 @@ def hold(failure: Failure) -> None:
     key = _key_of(failure)
     with _lock:
         _entry_for(failure).add(key, failure)
-        oldest = next(iter(unresolved)) if len(unresolved) > MAX_HELD else None
     alarm.start()
-    if oldest is not None:  # functions are being made and decorated without end
-        _close(oldest, None)
+    _make_room()
+
+
+def _make_room() -> None:
+    """Functions may be made and decorated without end."""
+    with _lock:
+        oldest = next(iter(unresolved)) if len(unresolved) > MAX_HELD else None
+        runs = list(unresolved.get(oldest, ()))
+    for run in runs:
+        _close(oldest, run)
 
 
 def release(failure: Failure) -> None:

@@ -131,9 +131,9 @@ class _ArqRun(Run):
 
         return await _later(self._worker, self._ctx, wait, queue, life is None, count_on)
 
-    def will_rerun(self, signal: BaseException) -> bool:
-        if not isinstance(signal, asyncio.CancelledError):
-            return self._worker.retry_jobs and not self._is_last
+    def will_rerun(self, error: BaseException) -> bool:
+        if not isinstance(error, asyncio.CancelledError):
+            return self.ran_out(error) and self._worker.retry_jobs and not self._is_last
         # arq cancels a job when it times out, and also when the worker stops or a user aborts it.
         function = self._declared
         timeout = self._worker.job_timeout_s if function.timeout_s is None else function.timeout_s

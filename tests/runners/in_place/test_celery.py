@@ -172,3 +172,23 @@ def test_a_broker_that_cannot_delay_holds_an_unknown_task_and_offers_it_again(
         app.send_task("absent", queue="unknown")
         wait_for(lambda: len(failures.decisions) >= 2)
     assert {decision.outcome for decision in failures.decisions} == {"hidden"}
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"), [({"throws": (Gone,)}, ["gave_up"]), ({"autoretry_for": (Gone,)}, [])]
+)
+def test_a_helper_that_gave_up_is_reported_unless_the_task_runs_again(
+    app, events, options, expected
+):
+    helper = retry_on(Flaky, attempts=1)(scripted(Flaky, Flaky, "done"))
+
+    @app.task(shared=False, **options)
+    def job():
+        try:
+            helper()
+        except Flaky as error:
+            sentry_sdk.capture_exception()
+            raise Gone from error
+
+    job.apply()
+    assert outcomes(events) == expected

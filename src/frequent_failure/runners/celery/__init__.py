@@ -188,17 +188,19 @@ class _CeleryRun(Run):
             capture_checkin(**check_in, status="ok")
         return Ignore(reason)
 
-    def will_rerun(self, signal: BaseException) -> bool:
-        if isinstance(signal, Reject):
-            return bool(signal.requeue and self._task.acks_late)
-        return isinstance(signal, Retry)
+    def will_rerun(self, error: BaseException) -> bool:
+        if isinstance(error, Reject):
+            return bool(error.requeue and self._task.acks_late)
+        task = self._task
+        if isinstance(error, (Retry, Ignore, *_listed(task, "dont_autoretry_for"))):
+            return isinstance(error, Retry)
+        limit = getattr(task, "retry_kwargs", {}).get("max_retries", task.max_retries)
+        limit = getattr(task, "override_max_retries", limit)
+        has_budget = limit is None or self._request.retries < limit
+        return has_budget and isinstance(error, _listed(task, "autoretry_for"))
 
     def ran_out(self, error: BaseException) -> bool:
-        task = self._task
-        limit = getattr(task, "override_max_retries", task.max_retries)
-        has_budget = limit is None or self._request.retries < limit
-        is_retried = has_budget and isinstance(error, _listed(task, "autoretry_for"))
-        return isinstance(error, MaxRetriesExceededError) and not is_retried
+        return isinstance(error, MaxRetriesExceededError) and not self.will_rerun(error)
 
     def expects(self, error: BaseException) -> bool:
         return isinstance(error, tuple(self._task.throws))

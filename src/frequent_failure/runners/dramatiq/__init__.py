@@ -171,13 +171,13 @@ class _DramatiqRun(Run):
         self._message.frequent_failure_discarded = error
         return SkipMessage()
 
-    def will_rerun(self, signal: BaseException) -> bool:
+    def will_rerun(self, error: BaseException) -> bool:
         retries = _find(self._actor.broker, Retries)
-        if retries is None or isinstance(signal, SkipMessage) or self.expects(signal):
+        if retries is None or isinstance(error, SkipMessage) or self.expects(error):
             return False
         before, options = self.count() - 1, self._actor.options
         if when := options.get("retry_when", retries.retry_when):
-            return bool(when(before, signal))
+            return bool(when(before, error))
         limit = {"max_retries": retries.max_retries, **options, **self._message.options}
         return limit["max_retries"] is None or before < limit["max_retries"]
 

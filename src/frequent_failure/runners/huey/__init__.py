@@ -133,11 +133,11 @@ class _HueyRun(Run):
             return error if self.will_rerun(error) else None
         return self._again(error, None) if self._task.retries else None
 
-    def will_rerun(self, signal: BaseException) -> bool:
-        asks = getattr(signal, "retry", None)
-        if isinstance(signal, CancelExecution) and asks is not None:
+    def will_rerun(self, error: BaseException) -> bool:
+        asks = error.retry if isinstance(error, (CancelExecution, RateLimitExceeded)) else None
+        if isinstance(error, CancelExecution) and asks is not None:
             return bool(asks)
-        return bool(isinstance(signal, RetryTask) or asks or self._task.retries)
+        return bool(isinstance(error, RetryTask) or asks or self._task.retries)
 
     def _again(self, error: BaseException, wait: float | None) -> Any:
         task = self._task

@@ -167,7 +167,7 @@ class _RqRun(Run):
             return None
         return self.retry(error, self._job.get_retry_interval(), None)
 
-    def will_rerun(self, signal: BaseException) -> bool:
+    def will_rerun(self, error: BaseException) -> bool:
         return bool(self._retries and self._job.should_retry)
 
     def stop(self, error: BaseException) -> None:

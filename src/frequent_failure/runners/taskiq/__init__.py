@@ -225,7 +225,7 @@ class _TaskiqRun(Run):
                 return result.error
         return error if self.sent_again else None
 
-    def will_rerun(self, signal: BaseException) -> bool:
+    def will_rerun(self, error: BaseException) -> bool:
         return self.sent_again or self.message.labels.get(_REQUEUES) != self._requeues_before
 
     async def discard(self, error: BaseException) -> Any:
