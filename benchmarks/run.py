@@ -6,12 +6,14 @@ import sys
 import adapters
 import calls
 import floods
+import outages
 import sentry_sdk
 import workers
 
 PARTS = [
     *(calls.hiding, calls.success, calls.retrying, calls.matching, calls.importing),
     *(floods.ledgers, floods.soak, workers.outage, workers.throughput, adapters.overhead),
+    *(outages.holding, outages.waiting),
 ]
 
 if __name__ == "__main__":

@@ -12,15 +12,17 @@ from contextlib import nullcontext
 from itertools import pairwise
 from pathlib import Path
 
+import outage
 import requests
 import sentry_sdk
 from loopback import Sink, Upstream
+from sentry_sdk.integrations.huey import HueyIntegration
 
 import frequent_failure
 from frequent_failure import attempt, before_send, transient
 from frequent_failure._cli import main as command_line
 
-JOBS, BUDGET, OUTAGE = 5, 4, 1000
+JOBS, BUDGET, FLOOD = 5, 4, 100
 
 
 def fetch_picture(url):
@@ -53,7 +55,7 @@ CASES = [
     (f"{JOBS} jobs heal on run 3", fetch_picture, "503,drop,200", JOBS, BUDGET),
     (f"{JOBS} jobs never heal", fetch_picture, "503", JOBS, BUDGET),
     (f"{JOBS} jobs have a real bug", resize_picture, "200", JOBS, BUDGET),
-    (f"{OUTAGE:,} jobs die in an outage", send_receipt, "503", OUTAGE, 1),
+    (f"{FLOOD} jobs die at once", send_receipt, "503", FLOOD, 1),
 ]
 SET_UPS = {
     "stock Sentry": {},
@@ -62,16 +64,29 @@ SET_UPS = {
 }
 
 
-def run(set_up, upstream, sink, dsn=None):
-    """The number of events for each case."""
-    ours = set_up == "frequent-failure"
+def start_sentry(set_up, dsn):
     sentry_sdk.init(
-        dsn or sink.dsn,
+        dsn,
+        integrations=[HueyIntegration()],
         auto_enabling_integrations=False,
-        transport_queue_size=2 * OUTAGE,
+        transport_queue_size=1000,
         project_root=str(Path(__file__).parent),
         **SET_UPS[set_up],
     )
+
+
+def meet_an_outage(set_up, upstream, sink, dsn=None):
+    """The number of dead jobs, and of events."""
+    start_sentry(set_up, dsn or sink.dsn)
+    before, dead = len(sink.events), outage.dead_jobs(upstream, set_up == "frequent-failure")
+    sentry_sdk.flush(60)
+    return dead, len(sink.events) - before
+
+
+def run(set_up, upstream, sink, dsn=None):
+    """The number of events for each case."""
+    ours = set_up == "frequent-failure"
+    start_sentry(set_up, dsn or sink.dsn)
     totals = [len(sink.events)]
     for _, function, script, jobs, budget in CASES:
         job = transient(function) if ours else function
@@ -82,21 +97,30 @@ def run(set_up, upstream, sink, dsn=None):
     return [after - before for before, after in pairwise(totals)]
 
 
+def show(heading, titles, columns):
+    print(f"{heading:28}" + "".join(f"{name:>18}" for name in SET_UPS))
+    for title, *counts in zip(titles, *columns, strict=True):
+        print(f"{title:28}" + "".join(f"{count:>18,}" for count in counts))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dsn")
     dsn = parser.parse_args().dsn
     logging.getLogger("frequent_failure").setLevel(logging.ERROR)
+    logging.getLogger("huey").setLevel(logging.CRITICAL)
     with Upstream() as upstream, Sink() as sink, tempfile.TemporaryDirectory() as folder:
         ledger = f"sqlite:///{folder}/ledger.db"
         frequent_failure.configure(ledger=ledger)
         if dsn:
             run("frequent-failure", upstream, sink, dsn)
+            meet_an_outage("frequent-failure", upstream, sink, dsn)
         else:
             columns = [run(set_up, upstream, sink) for set_up in SET_UPS]
-            print(f"{'Sentry events':28}" + "".join(f"{name:>18}" for name in SET_UPS))
-            for (title, *_), *counts in zip(CASES, *columns, strict=True):
-                print(f"{title:28}" + "".join(f"{count:>18,}" for count in counts))
+            show("Sentry events", [title for title, *_ in CASES], columns)
+            columns = [meet_an_outage(set_up, upstream, sink) for set_up in SET_UPS]
+            print()
+            show(f"{outage.JOBS} jobs meet an outage", ["Dead jobs", "Sentry events"], columns)
         print("\n$ frequent-failure report")
         command_line(["report", "--ledger", ledger])
 

@@ -83,7 +83,10 @@ class _Server(ThreadingHTTPServer):
 
 class Upstream(_Server):
     """`/name?script=503,drop,200` answers each request for `name` with the next step, and then
-    repeats the last. `drop` hangs up, and `429:2` adds `Retry-After: 2`."""
+    repeats the last. `drop` hangs up, and `429:2` adds `Retry-After: 2`. While it `is_down`, it
+    answers 503."""
+
+    is_down, refused = False, 0
 
     def __init__(self):
         self.hits = defaultdict(list)  # name -> the time of each request
@@ -92,6 +95,9 @@ class Upstream(_Server):
 
     def answer(self, request):
         url = urlsplit(request.path)
+        if self.is_down:
+            self.refused += 1
+            return 503, {}
         hits = self.hits[url.path.lstrip("/")]
         hits.append(time.time())
         script = parse_qs(url.query).get("script", ["200"])[0].split(",")

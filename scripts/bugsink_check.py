@@ -34,7 +34,8 @@ print(json.dumps([
 EXPECTED = [
     ["HTTPError", "__main__.fetch_picture", 5],
     ["KeyError", "", 5],
-    ["HTTPError", "__main__.send_receipt", 14],
+    ["HTTPError", "__main__.send_receipt", 12],
+    ["HTTPError", "payments", 1],
 ]
 
 

@@ -87,7 +87,7 @@ def test_the_installed_package_runs_the_demo_outside_the_checkout(source, tmp_pa
             run(*git, *step.split(), cwd=copy)
         package = f"git+{copy.as_uri()}"
     run(*pip, "install", "--no-deps", "--target", site, package)
-    for name in ("demo.py", "loopback.py"):
+    for name in ("demo.py", "loopback.py", "outage.py"):
         shutil.copy(ROOT / "examples" / name, site)
     code = "import demo, frequent_failure; demo.main(); print(frequent_failure.__file__)"
     printed = run(sys.executable, "-c", code, cwd=site).stdout

@@ -8,11 +8,13 @@ from ._execute.attempt import attempt
 from ._execute.decorators import discard_on, retry_on, transient
 from ._report.filter import before_send
 from ._report.settings import configure
+from ._rules.upstream import Upstream
 
 __all__ = [
     "Decision",
     "FrequentFailureError",
     "Job",
+    "Upstream",
     "attempt",
     "before_send",
     "configure",

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from ._base.records import Decision
-from ._report import alarm, deferred, safety_net
+from ._report import alarm, deferred, safety_net, upstreams
 from ._report.filter import before_send
 from ._report.settings import settings
 
@@ -39,6 +39,7 @@ class Failures:
 def _forget() -> None:
     safety_net.reset()
     deferred.reset()
+    upstreams.reset()
 
 
 @pytest.fixture

@@ -16,7 +16,6 @@ from helpers import Flaky, Gone, captured, run_python, scripted
 from loopback import wait_for
 
 from frequent_failure import configure, discard_on, retry_on, transient
-from frequent_failure._cli import main
 from frequent_failure._report.settings import settings
 from frequent_failure._storage import open_ledger
 from frequent_failure._storage.ledger import KEEP, Tally
@@ -40,25 +39,6 @@ for number in range(2500):
         pass
 sentry_sdk.flush(30)
 """
-
-
-@pytest.fixture(params=["sqlite", "redis"])
-def url(request, tmp_path):
-    if request.param == "sqlite":
-        return f"sqlite:///{tmp_path}/a ledger?.db"
-    return request.getfixturevalue("redis_server").url
-
-
-@pytest.fixture
-def report(capsys):
-    def run(*arguments):
-        try:
-            status = main(["report", *arguments])
-        except SystemExit as refusal:
-            status = refusal.code
-        return status, *capsys.readouterr()
-
-    return run
 
 
 def rows(report, url, *arguments):

@@ -86,6 +86,7 @@ class Fleet(ExitStack):
     def worker(self, flags="", **environment):
         usual = "celery" if self.runner == "celery" else "default"
         command = WORKERS[self.runner].format(queue="critical" if "critical" in flags else usual)
+        command += f" -n worker{len(self.logs)}" * (self.runner == "celery")
         command += " -k process" * (self.runner == "huey" and "early" in self.flags)
         return self._start(command.split(), flags, environment)
 

@@ -4,7 +4,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-Outcome = Literal["hidden", "discarded", "gave_up", "still_failing", "unhandled", "unresolved"]
+Outcome = Literal[
+    "hidden",
+    "discarded",
+    "gave_up",
+    "still_failing",
+    "unhandled",
+    "unresolved",
+    "postponed",
+    "upstream_down",
+    "recovered",
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +42,9 @@ class Decision:
     retry_in: float | None = None
     #: Whether an event went to Sentry.
     reported: bool = False
-    #: How many calls this stands for: more than one only in a report of held failures.
+    #: How many calls this stands for: held failures in a report, or jobs that wait at a recovery.
     count: int = 1
     #: The runner's id for the job. A plain call has none.
     job_id: str | None = None
+    #: The name of the upstream that the call used.
+    upstream: str | None = None

@@ -1,4 +1,4 @@
-"""`frequent-failure report`."""
+"""`frequent-failure report`, `hold` and `release`."""
 
 import argparse
 import io
@@ -13,8 +13,10 @@ from datetime import datetime, timezone
 
 from .._base.text import message_of, one_line
 from .._report.settings import VARIABLE
+from .._rules.upstream import plain_name
 from .._storage import open_ledger
 from .._storage.ledger import KEEP, Ledger
+from . import upstreams
 from .summary import Row, summarise
 
 _EMPTY = (
@@ -46,7 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             "has one."
         )
     try:
-        return _report(open_ledger(url), options)
+        return (_report if options.command == "report" else _by_hand)(open_ledger(url), options)
     except KeyboardInterrupt:
         return 0
     except BrokenPipeError:  # as under `head`
@@ -59,10 +61,17 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="frequent-failure")
-    report = parser.add_subparsers(required=True, dest="command").add_parser(
-        "report", help="show what was hidden, given up, discarded and reported"
+    add = parser.add_subparsers(required=True, dest="command").add_parser
+    report = add("report", help="show outages, and what was hidden, given up and discarded")
+    hold = add("hold", help="make an upstream's jobs wait, as for a planned maintenance")
+    release = add("release", help="let an upstream's jobs run again")
+    for command in (report, hold, release):
+        command.add_argument("--ledger", metavar="URL", help=f"default: ${VARIABLE}")
+    for command in (hold, release):
+        command.add_argument("name", type=plain_name, help="the upstream")
+    hold.add_argument(
+        "--for", dest="span", required=True, type=_how_long, metavar="SPAN", help="such as 30m"
     )
-    report.add_argument("--ledger", metavar="URL", help=f"default: ${VARIABLE}")
     report.add_argument(
         "--since", type=_since, metavar="WHEN", help="such as 30m, 12h, 2d or 2027-01-31T09:00"
     )
@@ -72,10 +81,20 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _since(text: str) -> float:
+def _span(text: str) -> float | None:
     span = re.fullmatch(r"(\d+(?:\.\d+)?) *([a-z]+?)s?(?: +ago)?", text.strip().lower())
-    if span and span[2] in _UNITS:
-        return time.time() - float(span[1]) * _UNITS[span[2]]
+    return float(span[1]) * _UNITS[span[2]] if span and span[2] in _UNITS else None
+
+
+def _how_long(text: str) -> float:
+    if not (span := _span(text)) or span > KEEP:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a span such as 30m or 2h, up to a week")
+    return span
+
+
+def _since(text: str) -> float:
+    if (span := _span(text)) is not None:
+        return time.time() - span
     try:
         return datetime.fromisoformat(text.strip().upper().replace("Z", "+00:00")).timestamp()
     except (ValueError, OverflowError):
@@ -84,21 +103,36 @@ def _since(text: str) -> float:
         ) from None
 
 
+def _by_hand(ledger: Ledger, options: argparse.Namespace) -> int:
+    ledger.upstreams(time.time())  # so that a mistyped path makes no new file
+    try:
+        if options.command == "hold":
+            print(one_line(upstreams.hold(ledger, options.name, options.span)))
+        else:
+            print(one_line(upstreams.release(ledger, options.name)))
+    except LookupError as error:
+        return _fail(one_line(str(error)))
+    return 0
+
+
 def _report(ledger: Ledger, options: argparse.Namespace) -> int:
     def read() -> list[Row]:
         now = time.time()
         return summarise(ledger.read(max(options.since or 0, now - KEEP)), now)
 
-    def read_or_explain() -> list[Row] | str:
+    def read_or_explain() -> tuple[list[str], list[Row]]:
         try:
-            return read() or empty
+            rows = read()
+            return upstreams.describe(ledger) + [empty] * (not rows), rows
         except Exception as error:  # it may be back by the next refresh
-            return _unreadable(error)
+            return [_unreadable(error)], []
 
     empty = _EMPTY.format(period=" for that period" if options.since else "")
     rows = [] if options.watch else read()
     if options.json:
         print(json.dumps([_as_json(row) for row in rows], indent=2))
+    elif not options.watch and (outages := upstreams.describe(ledger)):
+        print(*outages, sep="\n", end="\n\n", flush=True)
     if not (rows or options.watch):
         print(empty, file=sys.stderr if options.json else sys.stdout)
     elif not options.json:

@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
-from rich.console import Console
+from rich.console import Console, Group
 from rich.live import Live
 from rich.segment import Segment, Segments
 from rich.style import Style
@@ -23,12 +23,13 @@ def show(rows: list[Row]) -> None:
     Console().print(Segments(_draw(rows)), crop=False)
 
 
-def watch(read: Callable[[], list[Row] | str]) -> None:
-    """Redraw what `read` returns, rows or a notice, until interrupted."""
+def watch(read: Callable[[], tuple[list[str], list[Row]]]) -> None:
+    """Redraw what `read` returns, notices and rows, until interrupted."""
     with Live(auto_refresh=False) as live:
         while True:
-            rows, fitting = read(), max(live.console.height // 3 - 1, 1)
-            view = Text(rows) if isinstance(rows, str) else Segments(_draw(rows[:fitting]))
+            notices, rows = read()
+            fitting = max((live.console.height - len(notices)) // 3 - 1, 1)
+            view = Group(*map(Text, notices), Segments(_draw(rows[:fitting]) if rows else ()))
             live.update(view, refresh=True)
             if not live.console.is_terminal:  # where rich draws nothing until the end
                 live.console.print(view, crop=False)

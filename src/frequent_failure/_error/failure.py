@@ -59,6 +59,9 @@ class Failure:
     state: State = State.OPEN
     #: An event for it was dropped, so Sentry is owed a report unless it heals.
     was_captured: bool = False
+    #: The call's `Use` of an upstream, and whether that is down or has asked for a pause.
+    use: Any = None
+    is_upstreams_fault: bool = False
     #: The decorated function that raised it in this process, and the job's run around that call.
     function: Any = None
     run: Any = None

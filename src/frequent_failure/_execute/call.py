@@ -11,7 +11,10 @@ from .._error.failure import UNDECIDED, Failure, State, clock
 from .._error.marks import failure_of, mark
 from .._error.wrapper import wrap
 from .._report import deferred, outcomes, safety_net
+from .._report.arguments import key_of
 from .._report.scope import Scope, current, outward, run_around
+from .._report.upstreams import Use
+from .._rules.rules import Rule
 from .._sentry import sdk
 from .executor import Executor
 from .function import DecoratedFunction, layers_of, rules_of
@@ -39,8 +42,10 @@ class _InProcess(Run):
 class Call(Executor):
     """It has no `__init__`, which would be a third of a successful call's cost."""
 
-    __slots__ = ("function",)
+    __slots__ = ("function", "uses")
     function: DecoratedFunction
+    #: Set by the gate, if the function has one.
+    uses: dict[Rule, Use]
     run = _InProcess(None, "", None, (), {})
 
     @property
@@ -78,6 +83,11 @@ class Call(Executor):
                 failure = self.failure_for(raised, function.name, rule, args, kwargs)
                 failure.function, failure.run = function, run_around(self.outer)
                 failure.id = failure.run and failure.run.run.id
+                if rule.upstream and (use := self.uses.get(rule)):
+                    with log_and_suppress("noting an upstream's failure"):
+                        call = failure.id or f"{function.name} {hash(key_of(None, args, kwargs))}"
+                        failure.use = use
+                        failure.is_upstreams_fault = use.failed(failure, str(call))
                 return failure
         deferred.finish(self, raised)
         return None
@@ -85,7 +95,7 @@ class Call(Executor):
     async def settle(self, failure: Failure) -> BaseException | None:
         """Return what the call should raise, if anything."""
         with log_and_suppress("handling a failure"):
-            if self._is_the_job(failure.run):
+            if self.is_the_job(failure.run):
                 error: BaseException | None = wrap(failure)  # its run decides, outside decorators
             else:
                 if failure.run is None and (runner := runner_without_install()):
@@ -130,7 +140,7 @@ class Call(Executor):
         calls = (each for each in outward(self.outer) if isinstance(each, Call))
         return [call for call in calls if self.function not in layers_of(call.function.original)]
 
-    def _is_the_job(self, supervision: Supervision | None) -> bool:
+    def is_the_job(self, supervision: Supervision | None) -> bool:
         """A job that calls itself is its own helper."""
         return (
             supervision is not None

@@ -10,6 +10,7 @@ from .._classify.runners import runner_that_made
 from .._report import check_ins
 from .._report.settings import settings
 from .._rules.rules import REPORT_AFTER, Callback, DiscardOn, Predicate, RetryOn, Rule, Transient
+from .._rules.upstream import Upstream
 from .._rules.waits import WAIT, Backoff, Duration, Wait
 from .function import ATTRIBUTE, DecoratedFunction
 from .wrapper import wrapper_for
@@ -17,6 +18,7 @@ from .wrapper import wrapper_for
 P = ParamSpec("P")
 R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
+Named = str | Callable[..., str | None] | Upstream | None
 
 
 class Decorator(Protocol):
@@ -34,7 +36,11 @@ class Discarder(Protocol):
 
 @overload
 def transient(
-    *on: Errors, when: Predicate | None = ..., unless: Errors = ..., report_after: int | None = ...
+    *on: Errors,
+    when: Predicate | None = ...,
+    unless: Errors = ...,
+    report_after: int | None = ...,
+    upstream: Named = ...,
 ) -> Decorator: ...
 @overload
 def transient(function: F, /) -> F: ...
@@ -43,6 +49,7 @@ def transient(
     when: Predicate | None = None,
     unless: Errors = (),
     report_after: int | None = REPORT_AFTER,
+    upstream: Named = None,
 ) -> Any:
     """Keep these errors out of Sentry while the job's runner, or its caller, retries it.
 
@@ -53,7 +60,9 @@ def transient(
     must be safe to run twice.
     """
     _refuse_a_function(transient, locals())
-    return _declare(Transient, on, unless, when=when, report_after=report_after)
+    return _declare(
+        Transient, on, unless, when=when, report_after=report_after, upstream=_upstream(upstream)
+    )
 
 
 @overload
@@ -68,6 +77,7 @@ def retry_on(
     when: Predicate | None = ...,
     unless: Errors = ...,
     report_after: int | None = ...,
+    upstream: Named = ...,
     then: Literal["report"] = ...,
 ) -> Decorator: ...
 @overload
@@ -82,6 +92,7 @@ def retry_on(
     when: Predicate | None = ...,
     unless: Errors = ...,
     report_after: int | None = ...,
+    upstream: Named = ...,
     then: Literal["discard"],
 ) -> Discarder: ...
 @overload
@@ -97,6 +108,7 @@ def retry_on(
     when: Predicate | None = None,
     unless: Errors = (),
     report_after: int | None = REPORT_AFTER,
+    upstream: Named = None,
     then: str = "report",
 ) -> Any:
     """Run the job again on these errors, quietly, up to `attempts` runs in all.
@@ -113,6 +125,7 @@ def retry_on(
         unless,
         when=when,
         report_after=report_after,
+        upstream=_upstream(upstream),
         attempts=attempts,
         backoff=Backoff(wait, jitter, max_wait),
         queue=queue.strip() if isinstance(queue, str) else queue,
@@ -145,6 +158,10 @@ def _declare(kind: type[Rule], on: tuple[Any, ...], unless: Errors, **options: A
     settings.read_environment()
     check_ins.watch()
     return decorate(on[0]) if bare else decorate
+
+
+def _upstream(given: Named) -> Upstream | None:
+    return given if given is None or isinstance(given, Upstream) else Upstream(given)
 
 
 def _is_bare(on: tuple[Any, ...]) -> bool:

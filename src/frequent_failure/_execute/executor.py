@@ -13,7 +13,7 @@ from .._error.marks import failure_of, mark
 from .._error.wrapper import unwrap, wrap
 from .._report import deferred, outcomes, safety_net
 from .._report.scope import Scope
-from .._rules.decide import Discard, Retry, UseRunnerPolicy, decide, out_of_attempts
+from .._rules.decide import Discard, Postpone, Retry, UseRunnerPolicy, decide, out_of_attempts
 from .._rules.rules import Rule
 from .run import Run
 
@@ -52,7 +52,9 @@ class Executor(Scope):
             deferred.cover(self, failure)
         return failure
 
-    async def execute(self, failure: Failure) -> BaseException | None:
+    async def execute(
+        self, failure: Failure, postpone: float | None = None
+    ) -> BaseException | None:
         """Return what the job should raise, if anything."""
         run, error, fault = self.run, failure.error, None
         signal: BaseException | None = None
@@ -62,13 +64,16 @@ class Executor(Scope):
             failure.attempt,
             limit=run.max_attempts,
             exhausted=failure.is_exhausted,
+            postpone=postpone,
         )
-        if isinstance(action, (Retry, UseRunnerPolicy)):
-            wait = action.wait if isinstance(action, Retry) else None
+        if isinstance(action, (Retry, UseRunnerPolicy, Postpone)):
+            wait = None if isinstance(action, UseRunnerPolicy) else action.wait
             wrapper = wrap(failure, wait)
             try:
                 if isinstance(action, Retry):
                     signal = await result_of(run.retry(wrapper, *action))
+                elif isinstance(action, Postpone):
+                    signal = await result_of(run.postpone(wrapper, *action))
                 else:
                     signal = await result_of(run.leave(wrapper, *action))
             except Exception as refusal:
@@ -76,7 +81,7 @@ class Executor(Scope):
             if signal is not None:
                 self.hide(failure, wait)
                 return _carrying(signal, wrapper, failure)
-            if fault is None:
+            if fault is None and not isinstance(action, Postpone):
                 action = out_of_attempts(failure.rule)
         if isinstance(action, Discard):
             outcomes.discard(failure)

@@ -16,6 +16,8 @@ ATTRIBUTE = "__frequent_failure__"
 
 class DecoratedFunction:
     wrapper: Callable[..., Any]
+    #: The original, behind its upstreams' gate if it has any.
+    gated: Callable[..., Any]
 
     def __init__(self, original: Callable[..., Any], rules: tuple[Rule, ...]) -> None:
         self.original = original

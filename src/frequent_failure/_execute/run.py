@@ -22,6 +22,8 @@ class Run(ABC):
     short_lived = False
     #: What the runner raises in a job that takes too long.
     time_limits: tuple[type[BaseException], ...] = ()
+    #: The seconds of a worker's time that it takes to postpone a job.
+    postpone_cost = 0.0025
     _on_lost_retry: Callable[[BaseException], None] | None = None
 
     def __init__(
@@ -58,6 +60,14 @@ class Run(ABC):
         """
         return self.leave(error, True)
 
+    def postpone(self, error: BaseException, wait: float) -> Raises:
+        """As `retry`, but spend no attempt. `count` has not been called."""
+        return None
+
+    @property
+    def can_postpone(self) -> bool:
+        return type(self).postpone is not Run.postpone
+
     def stop(self, error: BaseException) -> Raises:
         """See that the runner does not retry. Return what stops it, if `error` itself does not."""
         return None
@@ -77,6 +87,10 @@ class Run(ABC):
     def expects(self, error: BaseException) -> bool:
         """Whether the job has told its runner that dying of this error is no news."""
         return False
+
+    def gave_up(self) -> None:
+        """Called once a job is dead of a listed error."""
+        return None
 
     def block_on(self, awaitable: Awaitable[Any]) -> None:
         """Run an async callback for a job that is not a coroutine."""

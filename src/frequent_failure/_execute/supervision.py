@@ -8,6 +8,7 @@ from typing import Any
 from .._base.chains import chain, leaves, printed_cause
 from .._base.coroutines import drive, result_of, throw
 from .._base.log import log_and_suppress
+from .._base.text import name_of
 from .._classify.runners import is_control_flow
 from .._error.failure import QUIET, Failure, clock
 from .._error.marks import failure_of, failures_of, mark
@@ -15,10 +16,11 @@ from .._error.wrapper import unwrap
 from .._report import check_ins, deferred, outcomes, safety_net
 from .._report.deaths import report_killed
 from .._report.scope import current, run_around
-from .._rules.rules import Rule, implied_transient
+from .._rules.rules import DiscardOn, Rule, implied_transient
 from .._sentry import sdk
 from .executor import Executor
 from .function import layers_of, rules_of
+from .gate import Skipped, UpstreamDownError
 from .run import Run
 
 
@@ -65,20 +67,39 @@ class Supervision(Executor):
             return raised
         with log_and_suppress("handling a failure"):
             if listed := failures_of(raised, self.since):
-                return await self.execute(await self._take(raised, listed[0].rule))
+                failure = self._take(raised, listed[0].rule)
+                if (wait := self._wait_for_upstream(failure)) is None:
+                    await self._count(failure)
+                return await self.execute(failure, wait)
             return await self._pass_on(raised)
         return unwrap(raised)
 
-    async def _take(self, raised: BaseException, rule: Rule) -> Failure:
+    def _take(self, raised: BaseException, rule: Rule) -> Failure:
         run = self.run
         if rule not in rules_of(run.function):  # a helper's
             rule = implied_transient(rule.report_after)
         self._failure = failure = self.failure_for(raised, run.name, rule, run.args, run.kwargs)
         failure.id = run.id
-        with log_and_suppress("counting the job's runs"):
-            failure.attempt = await result_of(run.count())
+        if isinstance(raised, Skipped):
+            failure.error = raised.args[0]
+            failure.cause = name_of(UpstreamDownError)
         check_ins.watch()
         return failure
+
+    async def _count(self, failure: Failure) -> None:
+        with log_and_suppress("counting the job's runs"):
+            failure.attempt = await result_of(self.run.count())
+
+    def _wait_for_upstream(self, failure: Failure) -> float | None:
+        run = self.run
+        if (
+            not failure.is_upstreams_fault
+            or not run.can_postpone
+            or isinstance(failure.rule, DiscardOn)
+        ):
+            return None
+        failure.attempt = 0  # it spends none
+        return float(failure.use.postpone(str(run.id), run.postpone_cost))
 
     async def _pass_on(self, raised: BaseException) -> BaseException:
         """No rule lists it. But it may tell how the job, and its helpers' failures, have ended."""
@@ -95,7 +116,7 @@ class Supervision(Executor):
             deferred.finish(self, raised, will_rerun=True)
             return raised
         if await result_of(run.ran_out(raised)) and (cause := self._listed_cause(raised)):
-            failure = await self._take(*cause)
+            await self._count(failure := self._take(*cause))
             mark(raised, failure)
             self.give_up(failure, None)
             await self.call_back(failure)
@@ -125,12 +146,18 @@ class Supervision(Executor):
             drive(self.call_back(failure))
 
         self._will_rerun, self.run._on_lost_retry = True, on_lost_retry
-        if outcomes.hide(failure, wait):
+        if wait is not None and not failure.attempt:
+            outcomes.postpone(failure, wait, was_run := not isinstance(self._raised, Skipped))
+            if was_run:  # a probe may have sent the alert
+                self._flush()
+        elif outcomes.hide(failure, wait):
             self._flush()
 
     def give_up(self, failure: Failure, fault: BaseException | None) -> None:
         is_news = bool(fault) or failure.was_captured or not self.run.expects(failure.error)
         outcomes.give_up(failure, fault, handled=False, send=is_news)
+        with log_and_suppress("telling the runner of a death"):
+            self.run.gave_up()
         self._flush()
 
     def _flush(self) -> None:

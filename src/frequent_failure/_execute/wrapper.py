@@ -12,6 +12,7 @@ from .._report.scope import current
 from .._report.settings import settings
 from .call import Call, TryAgain
 from .function import DecoratedFunction
+from .gate import gated
 
 
 def wrapper_for(function: DecoratedFunction) -> Callable[..., Any]:
@@ -19,7 +20,9 @@ def wrapper_for(function: DecoratedFunction) -> Callable[..., Any]:
 
     `__tracebackhide__` keeps our frames, and the arguments in them, out of Sentry's events.
     """
-    original, get, enter, leave = function.original, current.get, current.set, current.reset
+    names_upstream = any(rule.upstream for rule in function.rules)
+    original = function.gated = gated(function) if names_upstream else function.original
+    get, enter, leave = current.get, current.set, current.reset
 
     def call(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
@@ -95,7 +98,7 @@ async def _recover(call: Call, failure: Failure) -> _Ending:
         call, args, kwargs = call.again(), failure.args, dict(failure.kwargs)
         token = current.set(call)
         try:
-            result = call.function.original(*args, **kwargs)
+            result = call.function.gated(*args, **kwargs)
             result = await result if call.is_async else result
         except BaseException as error:
             if (latest := call.failed(token, error, args, kwargs)) is None:

@@ -1,5 +1,6 @@
 """Records each decision: the failure's state, a log line, the counts, and perhaps a report."""
 
+import logging
 import time
 
 from .._base.log import log, log_and_suppress
@@ -28,6 +29,8 @@ def merge(failure: Failure, helpers: list[Failure]) -> None:
     for each in helpers:
         if each.error is failure.error:
             failure.cause = each.cause
+        if each.use is not None:
+            failure.use, failure.is_upstreams_fault = each.use, each.is_upstreams_fault
         failure.was_captured |= each.was_captured
         each.state = State.MERGED
 
@@ -40,6 +43,12 @@ def hide(failure: Failure, wait: float | None, why: str = "", early: bool = Fals
         return report(failure, Report("still_failing", why), wait)
     record(failure, "hidden", why, wait)
     return False
+
+
+def postpone(failure: Failure, wait: float, was_run: bool) -> None:
+    failure.state = State.HIDDEN
+    why = f"waits {wait:.1f} s for {failure.use.name}, and spends no attempt"
+    record(failure, "postponed", why, wait, is_routine=not was_run)
 
 
 def leave_to_caller(failure: Failure, warning: str | None = None) -> None:
@@ -66,7 +75,7 @@ def give_up(
     failure: Failure, fault: BaseException | None = None, handled: bool = True, send: bool = True
 ) -> None:
     """No try follows. `fault` is what stopped one from being published."""
-    why = f"gave up after {_attempts(failure)}"
+    why = f"gave up after {_attempts(failure)}" if failure.attempt else "gave up waiting"
     if fault is not None:
         why += f": its retry could not be published ({name_of(type(fault))}: {message_of(fault)})"
     if failure.state is not State.DEAD:
@@ -105,10 +114,12 @@ def record(
     retry_in: float | None = None,
     reported: bool = False,
     calls: int = 1,
+    is_routine: bool = False,
 ) -> None:
-    """Log, count and tell the listener: once for each decision."""
+    """Log, count and tell the listener: once for each decision. A job that is put back unrun
+    `is_routine`, since that happens thousands of times in an outage, and is no failure."""
     job, cause, message = scrub(failure.job), failure.cause, message_of(failure.error)
-    hidden = int(outcome in ("hidden", "still_failing") and not reported)
+    hidden = int(outcome in ("hidden", "still_failing", "postponed") and not reported)
     if outcome in ("gave_up", "unhandled") and failure.state in _COUNTED_AS_HIDDEN:
         hidden = -1  # it was counted as hidden for a retry that never came
     if not why:
@@ -116,16 +127,21 @@ def record(
         why = f"failed on attempt {failure.attempt}, next try {when}"
     with log_and_suppress("logging a decision"):
         named = job if failure.id is None else f"{job}[{failure.id}]"
-        log.warning("%s %s: %s: %s", *map(one_line, (named, why, cause, message)))
-    if settings.ledger.shared is not None:  # nothing could read these from memory
+        level = logging.DEBUG if is_routine else logging.WARNING
+        log.log(level, "%s %s: %s: %s", *map(one_line, (named, why, cause, message)))
+    if settings.ledger.shared is not None and not is_routine:  # nothing reads them from memory
         with log_and_suppress("counting a decision"):
             counts = hidden, calls * (outcome in _DEAD), int(outcome == "discarded"), int(reported)
             now = time.time()
             settings.ledger.add(Tally(job, cause, *counts, now, now, str(origin_of(failure.error))))
+    facts = failure.attempt, outcome, retry_in, reported, calls, failure.id
+    tell(Decision(job, cause, message, *facts, failure.use and failure.use.name))
+
+
+def tell(decision: Decision) -> None:
     if settings.on_failure is not None:
         with log_and_suppress("the on_failure listener"):
-            facts = failure.attempt, outcome, retry_in, reported, calls, failure.id
-            settings.on_failure(Decision(job, cause, message, *facts))
+            settings.on_failure(decision)
 
 
 def _attempts(failure: Failure) -> str:

@@ -6,6 +6,7 @@ runner's adapter or in process, and `_report` records:
 
 - If another try follows, the failure is hidden: logged and counted, with no event. On attempt
   `report_after` one early report goes out all the same.
+- If its upstream is down, the job is postponed. That spends no attempt, and `outage` has the rest.
 - If none follows, because the rule says so or the runner will not or cannot, the job raises its
   original error and we report that once.
 - If only the caller can try again, it gets a `FrequentFailureError`, and the safety net checks
@@ -30,6 +31,12 @@ class UseRunnerPolicy(NamedTuple):
     ask: bool
 
 
+class Postpone(NamedTuple):
+    """Run the job again, and spend no attempt: its upstream is down."""
+
+    wait: float
+
+
 class Discard(NamedTuple):
     """End the job, quietly."""
 
@@ -38,18 +45,27 @@ class GiveUp(NamedTuple):
     """End the job, whatever the runner's budget, and report it."""
 
 
-Action = Retry | UseRunnerPolicy | Discard | GiveUp
+Action = Retry | UseRunnerPolicy | Postpone | Discard | GiveUp
 
 
 def decide(
-    rule: Rule, error: BaseException, attempt: int, *, limit: int | None, exhausted: bool
+    rule: Rule,
+    error: BaseException,
+    attempt: int,
+    *,
+    limit: int | None,
+    exhausted: bool,
+    postpone: float | None,
 ) -> Action:
     """What follows a failure on run `attempt`, under a runner that cannot go past `limit` runs.
 
-    It is `exhausted` if another rule has given up on it: retries never multiply.
+    It is `exhausted` if another rule has given up on it: retries never multiply. `postpone` is
+    the wait for its upstream, if that is to blame.
     """
     if isinstance(rule, DiscardOn):
         return Discard()
+    if postpone is not None:
+        return Postpone(postpone)
     if limit is not None and attempt >= limit:
         return out_of_attempts(rule)
     if not isinstance(rule, RetryOn):

@@ -9,6 +9,7 @@ from .._base.log import log_and_suppress
 from .._base.records import Job
 from .._classify.matchers import ErrorList
 from .._classify.root_cause import refuses_retries
+from .upstream import Upstream
 from .waits import Backoff
 
 Callback = Callable[[Job, Any], object]
@@ -26,6 +27,7 @@ class Rule:
     when: Predicate | None = None
     report_after: int | None = None
     callback: Callback | None = None
+    upstream: Upstream | None = None
 
     def __post_init__(self) -> None:
         when, callback = self.when, self.callback

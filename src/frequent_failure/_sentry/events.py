@@ -22,9 +22,11 @@ class Report(NamedTuple):
     handled: bool = True
     #: What Sentry was given, if that is more than the failure's own error.
     shown: BaseException | None = None
+    #: The facts of an upstream's outage, if it is about that and not about one job.
+    outage: dict[str, Any] | None = None
 
 
-def send(failure: Failure, report: Report, count: int, is_thinned: bool) -> bool:
+def send(failure: Failure, report: Report, count: int = 1, is_thinned: bool = False) -> bool:
     """`count` is its place among this hour's like reports. Return whether the SDK took it."""
     shown = failure.error if report.shown is None else report.shown
     error = unwrap(shown).with_traceback(shown.__traceback__)
@@ -32,7 +34,7 @@ def send(failure: Failure, report: Report, count: int, is_thinned: bool) -> bool
     times = f"at least {count:,} times this hour"
     line = f"{job} {report.why}" + (f" ({times})" if count > 1 else "")
     values = _entries(error, {"type": "frequent_failure", "handled": report.handled})
-    event = {
+    event: Any = {
         "level": "error",
         "exception": {"values": values},
         "fingerprint": ["frequent_failure", job, failure.cause],
@@ -52,6 +54,11 @@ def send(failure: Failure, report: Report, count: int, is_thinned: bool) -> bool
             }
         },
     }
+    if outage := report.outage:
+        event["fingerprint"] = ["frequent_failure", "upstream", outage["upstream"]]
+        event["transaction"] = event["tags"]["frequent_failure.upstream"] = outage["upstream"]
+        event["logentry"]["formatted"] = report.why
+        event["contexts"]["frequent_failure"] = {"why": report.why, **outage}
     unwrap_entries(event)
     # Sentry's title is the first line, and would mislead unless this is one event for one death.
     notes = [report.why] * (report.outcome != "gave_up" or report.calls > 1) + [times] * is_thinned

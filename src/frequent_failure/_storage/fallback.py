@@ -37,7 +37,7 @@ class LedgerWithFallback:
         # Counted here too, so that a flood stays thin if the shared ledger fails in the middle.
         with self._lock:
             counts = [self._bump_here(key, span, now, by) for key, span in short.items()]
-        return self._ask(lambda shared: shared.bump(short, now, by)) or counts
+        return self.ask(lambda shared: shared.bump(short, now, by)) or counts
 
     def _bump_here(self, key: str, span: float, now: float, by: int) -> int:
         closes, count = self._windows.pop(key, (now, 0))
@@ -55,9 +55,9 @@ class LedgerWithFallback:
             cause=_storable(tally.cause, _NAME),
             message=_storable(tally.message, _MESSAGE),
         )
-        self._ask(lambda shared: shared.add(short))
+        self.ask(lambda shared: shared.add(short))
 
-    def _ask(self, question: Callable[[Ledger], T]) -> T | None:
+    def ask(self, question: Callable[[Ledger], T]) -> T | None:
         if self.shared is None or time.time() < self._resting_until[0]:
             return None
         try:

@@ -11,6 +11,10 @@ TIMEOUT = 0.5
 #: Jobs and causes in one hour. Any more are counted together under `OTHER`.
 MAX_ROWS = 10_000
 OTHER = "(other)"
+#: Upstreams that have failed. Past that, those that have not changed `LATELY` are forgotten, and
+#: if there is still no room, each process decides alone on the rest.
+MAX_UPSTREAMS = 1000
+LATELY = 24 * HOUR
 
 
 class Tally(NamedTuple):
@@ -37,3 +41,15 @@ class Ledger(Protocol):
 
     def read(self, since: float) -> list[Tally]:
         """One tally for each job, cause and hour that was last added to at `since` or later."""
+
+    def upstream(self, name: str, now: float) -> tuple[str | None, int]:
+        """Its state, as JSON with the time that it `changed`, and how many jobs wait for it."""
+
+    def upstreams(self, now: float) -> list[tuple[str, str, int]]:
+        """The name of each, with the same."""
+
+    def swap(self, name: str, old: str | None, new: str) -> tuple[bool, str | None]:
+        """Store `new` if the state is still `old`. Return whether so, and the state now stored."""
+
+    def hold(self, name: str, job: str, until: float) -> int:
+        """Count this job as waiting until then, and return how many do."""

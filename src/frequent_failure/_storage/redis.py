@@ -12,7 +12,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from .ledger import HOUR, KEEP, MAX_ROWS, OTHER, TIMEOUT, VERSION, Tally
+from .ledger import HOUR, KEEP, LATELY, MAX_ROWS, MAX_UPSTREAMS, OTHER, TIMEOUT, VERSION, Tally
 
 _PREFIX = f"frequent_failure:v{VERSION}"
 _IMPATIENT = {
@@ -45,6 +45,21 @@ end
 redis.call('HSET', KEYS[1], field, cjson.encode(new))
 redis.call('EXPIRE', KEYS[1], ARGV[5])
 """
+_SWAP = """
+local name, new = ARGV[1], ARGV[3]
+local old = redis.call('HGET', KEYS[1], name)
+if (old or '') ~= ARGV[2] then return {0, old} end
+if not old and redis.call('HLEN', KEYS[1]) >= tonumber(ARGV[4]) then
+    local all, oldest = redis.call('HGETALL', KEYS[1]), cjson.decode(new).changed - ARGV[5]
+    for i = 1, #all, 2 do
+        if cjson.decode(all[i + 1]).changed < oldest then redis.call('HDEL', KEYS[1], all[i]) end
+    end
+    if redis.call('HLEN', KEYS[1]) >= tonumber(ARGV[4]) then return {1, false} end
+end
+redis.call('HSET', KEYS[1], name, new)
+return {1, new}
+"""
+_UPSTREAMS = f"{_PREFIX}:upstreams"
 
 
 class RedisLedger:
@@ -100,6 +115,38 @@ class RedisLedger:
             for name, counts in fields.items()
         )
         return [tally for tally in tallies if tally.last_seen >= since]
+
+    def upstream(self, name: str, now: float) -> tuple[str | None, int]:
+        pipeline = self._redis.pipeline(transaction=False)
+        state, waiting = pipeline.hget(_UPSTREAMS, name).zcount(_held(name), now, "inf").execute()
+        return _text(state), waiting
+
+    def upstreams(self, now: float) -> list[tuple[str, str, int]]:
+        states = {
+            _text(name): _text(state) for name, state in self._redis.hgetall(_UPSTREAMS).items()
+        }
+        pipeline = self._redis.pipeline(transaction=False)
+        for name in states:
+            pipeline.zcount(_held(name), now, "inf")
+        return list(zip(states, states.values(), pipeline.execute(), strict=True))
+
+    def swap(self, name: str, old: str | None, new: str) -> tuple[bool, str | None]:
+        arguments = name, old or "", new, MAX_UPSTREAMS, LATELY
+        is_done, state = self._redis.eval(_SWAP, 1, _UPSTREAMS, *arguments)
+        return bool(is_done), _text(state)
+
+    def hold(self, name: str, job: str, until: float) -> int:
+        key, pipeline = _held(name), self._redis.pipeline(transaction=False)
+        pipeline.zadd(key, {job: until}).zremrangebyscore(key, 0, time.time()).expire(key, LATELY)
+        return int(pipeline.zcard(key).execute()[-1])
+
+
+def _held(name: str) -> str:
+    return f"{_PREFIX}:held:{name}"
+
+
+def _text(value: Any) -> Any:
+    return value.decode() if isinstance(value, bytes) else value
 
 
 def _synchronous(pool: Any) -> Any:

@@ -4,15 +4,16 @@ import os
 import re
 import sqlite3
 import threading
+import time
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 from weakref import WeakSet
 
 from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_random
 
-from .ledger import HOUR, KEEP, MAX_ROWS, OTHER, TIMEOUT, VERSION, Tally
+from .ledger import HOUR, KEEP, LATELY, MAX_ROWS, MAX_UPSTREAMS, OTHER, TIMEOUT, VERSION, Tally
 
 T = TypeVar("T")
 
@@ -29,6 +30,14 @@ _SCHEMA = (
     ) WITHOUT ROWID""",
     f"PRAGMA user_version = {VERSION}",
 )
+# Any file of version 1 may lack these, and does no harm with them.
+_UPSTREAMS = (
+    "CREATE TABLE IF NOT EXISTS upstreams (name TEXT PRIMARY KEY, state TEXT NOT NULL)",
+    "CREATE TABLE IF NOT EXISTS held (name TEXT, job TEXT, until REAL, PRIMARY KEY (name, job))",
+    "CREATE INDEX IF NOT EXISTS held_until ON held (name, until)",
+)
+_STATE = "SELECT max(state) FROM upstreams WHERE name = ?"
+_WAITING = "SELECT count(*) FROM held WHERE name = ? AND until > ?"
 _OPEN = """
     INSERT INTO windows VALUES (:key, :now + :span, 0) ON CONFLICT (key) DO UPDATE
     SET count = 0, closes = excluded.closes WHERE closes <= :now
@@ -83,16 +92,38 @@ class SqliteLedger:
         self._write(lambda db: _add(db, tally))
 
     def read(self, since: float) -> list[Tally]:
+        columns = ", ".join(Tally._fields)
+        rows = self._select("tallies", f"SELECT {columns} FROM tallies WHERE last_seen >= ?", since)
+        return list(map(Tally._make, rows))
+
+    def upstream(self, name: str, now: float) -> tuple[str | None, int]:
+        return self._write(lambda db: (_one(db, _STATE, name), _one(db, _WAITING, name, now)), "")
+
+    def upstreams(self, now: float) -> list[tuple[str, str, int]]:
+        waiting = "SELECT count(*) FROM held WHERE held.name = upstreams.name AND until > ?"
+        return self._select("upstreams", f"SELECT name, state, ({waiting}) FROM upstreams", now)
+
+    def swap(self, name: str, old: str | None, new: str) -> tuple[bool, str | None]:
+        return self._write(lambda db: _swap(db, name, old, new))
+
+    def hold(self, name: str, job: str, until: float) -> int:
+        def change(db: sqlite3.Connection) -> int:
+            db.execute("REPLACE INTO held VALUES (?, ?, ?)", [name, job, until])
+            return int(_one(db, _WAITING, name, time.time()))
+
+        return self._write(change)
+
+    def _select(self, table: str, query: str, *values: object) -> list[Any]:
+        """For the report, which never writes."""
         if not self.path.exists():
             raise FileNotFoundError(
-                f"there is no file {self.path}. Check the path: workers create it on their "
-                "first failure."
+                f"there is no file {self.path}. Check the path: workers create it when they "
+                "first need it."
             )
         with closing(sqlite3.connect(f"{self.path.as_uri()}?mode=ro", uri=True)) as db:
-            if not _has_tables(db):
-                return []
-            query = f"SELECT {', '.join(Tally._fields)} FROM tallies WHERE last_seen >= ?"
-            return list(map(Tally._make, db.execute(query, [since])))
+            exists = "SELECT count(*) FROM sqlite_master WHERE name = ?"
+            is_there = _has_tables(db) and _one(db, exists, table)
+            return db.execute(query, values).fetchall() if is_there else []
 
     def close(self) -> None:
         db, self._db = self._db, None
@@ -101,14 +132,14 @@ class SqliteLedger:
 
     __del__ = close
 
-    def _write(self, change: Callable[[sqlite3.Connection], T]) -> T:
+    def _write(self, change: Callable[[sqlite3.Connection], T], begin: str = "IMMEDIATE") -> T:
         def transact() -> T:
             with _lock:
                 if self._db is not None and not self.path.exists():  # deleted, to start afresh
                     self.close()
                 db = self._db = self._db or _connect(self.path)
                 with db:
-                    db.execute("BEGIN IMMEDIATE")
+                    db.execute(f"BEGIN {begin}")
                     return change(db)
 
         try:
@@ -127,6 +158,8 @@ def _connect(path: Path) -> sqlite3.Connection:
             if not _has_tables(db):
                 for statement in _SCHEMA:
                     db.execute(statement)
+            for statement in _UPSTREAMS:
+                db.execute(statement)
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = NORMAL")
     except BaseException:
@@ -146,6 +179,21 @@ def _has_tables(db: sqlite3.Connection) -> bool:
     return False
 
 
+def _one(db: sqlite3.Connection, query: str, *values: object) -> Any:
+    return db.execute(query, values).fetchone()[0]
+
+
+def _swap(db: sqlite3.Connection, name: str, old: str | None, new: str) -> tuple[bool, str | None]:
+    if (stored := _one(db, _STATE, name)) != old:
+        return False, stored
+    if old is None and _one(db, "SELECT count(*) FROM upstreams") >= MAX_UPSTREAMS:
+        stale = "DELETE FROM upstreams WHERE json_extract(state, '$.changed') < ?"
+        if not db.execute(stale, [time.time() - LATELY]).rowcount:
+            return True, None
+    db.execute("REPLACE INTO upstreams VALUES (?, ?)", [name, new])
+    return True, new
+
+
 def _add(db: sqlite3.Connection, tally: Tally) -> None:
     hour = int(tally.last_seen // HOUR)
     if db.execute(_UPDATE, {**tally._asdict(), "hour": hour}).rowcount:
@@ -156,6 +204,7 @@ def _add(db: sqlite3.Connection, tally: Tally) -> None:
     if not size:  # once an hour
         for table in ("tallies", "hours"):
             db.execute(f"DELETE FROM {table} WHERE hour < ?", [hour - KEEP // HOUR])
+        db.execute("DELETE FROM held WHERE until < ?", [tally.last_seen])
         db.execute("DELETE FROM windows WHERE closes < ?", [tally.last_seen])
     db.execute("REPLACE INTO hours VALUES (?, ?)", [hour, size + 1])
     db.execute("INSERT INTO tallies VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", [hour, *tally])

@@ -7,6 +7,7 @@ from .._base.log import log_and_suppress, mark_as_echo
 from .._base.text import discard_reason, traceback_of
 from .._classify.runners import mark_installed, register_control_flow, register_runner
 from .._execute.function import is_decorated, queues_of
+from .._execute.gate import Skipped
 from .._execute.run import Run
 from .._execute.supervision import Supervision, supervise
 from .._report.deaths import report_expired, report_killed
@@ -23,6 +24,7 @@ __all__ = [
     "DelayQueue",
     "Duration",
     "Run",
+    "Skipped",
     "Supervision",
     "UnknownJobs",
     "discard_reason",

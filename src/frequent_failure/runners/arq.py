@@ -116,14 +116,25 @@ class _ArqRun(Run):
         return int(self._attempt)
 
     async def retry(self, error: BaseException, wait: float, queue: str | None) -> Any:
+        return await self._again(wait, queue, spends=True)
+
+    async def postpone(self, error: BaseException, wait: float) -> Any:
+        return await self._again(wait, None, spends=False)
+
+    @property
+    def can_postpone(self) -> bool:
+        return bool(self._worker.retry_jobs)
+
+    async def _again(self, wait: float, queue: str | None, spends: bool) -> Retry | None:
         life = await _life_left(self._worker, self._ctx)
         if not self._worker.retry_jobs or (life is not None and life <= wait):
             return None
 
         def count_on(pipeline: Any) -> None:
-            if self._is_last:  # hold arq's counter at its limit, and count on in ours
+            if self._is_last or not spends:
                 pipeline.decr(f"{retry_key_prefix}{self.id}")
-                pipeline.incr(_key("extra", self._ctx))
+            if self._is_last:  # arq's counter is held at its limit, and we count on in ours
+                pipeline.incrby(_key("extra", self._ctx), int(spends))
                 pipeline.expire(_key("extra", self._ctx), int(wait) + _DAY)
             # What arq will not know any more, if the job expires while it waits.
             waiting = f"{self._attempt} {self.name}"

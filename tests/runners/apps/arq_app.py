@@ -41,8 +41,11 @@ if __name__ == "__main__":
     def send(name, key, script):
         return run(pool.enqueue_job(name, key, script, _job_id=key)).job_id
 
+    def send_expiring(name, *args):
+        run(pool.enqueue_job(name, *args, _expires=1.4))
+
     def record(job_id):
         info = run(Job(job_id, pool).result_info())
         return info and f"{info.success} {info.result!r}"
 
-    jobs.serve_commands(send=send, record=record)
+    jobs.serve_commands(send=send, send_expiring=send_expiring, record=record)

@@ -65,6 +65,10 @@ def send_chord(first, second):
     return chord([member, app.tasks["plain"].si("other", "200")])(body).id
 
 
+def send_expiring(name, *args):
+    app.tasks[name].apply_async(args, expires=1.4)
+
+
 def record(task_id):
     result = app.AsyncResult(task_id)
     return result.ready() and f"{result.state} {result.result!r} {result.traceback}"
@@ -73,6 +77,7 @@ def record(task_id):
 if __name__ == "__main__":
     jobs.serve_commands(
         send=send,
+        send_expiring=send_expiring,
         send_as_beat=send_as_beat,
         send_chain=send_chain,
         send_chord=send_chord,

@@ -63,10 +63,16 @@ def send_chain(*steps):
     return dramatiq.pipeline(messages).run().messages[0].message_id
 
 
+def send_expiring(name, *args):
+    broker.get_actor(name).send_with_options(args=args, max_age=1400)
+
+
 def record(message_id):
     found = client.get(f"dead:{message_id}") or client.get(f"acked:{message_id}")
     return found and found.decode()
 
 
 if __name__ == "__main__":
-    jobs.serve_commands(send=send, send_chain=send_chain, record=record)
+    jobs.serve_commands(
+        send=send, send_expiring=send_expiring, send_chain=send_chain, record=record
+    )

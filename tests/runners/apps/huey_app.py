@@ -1,4 +1,5 @@
 import sys
+from datetime import datetime, timedelta
 
 import jobs
 from huey import RedisHuey
@@ -35,10 +36,16 @@ def send_chain(first, second):
     return head.id
 
 
+def send_expiring(name, *args):
+    tasks[name](*args, expires=datetime.now() + timedelta(seconds=1.4))
+
+
 def record(task_id):
     found = huey.get(task_id, peek=True)
     return found and str(found.metadata)
 
 
 if __name__ == "__main__":
-    jobs.serve_commands(send=send, send_chain=send_chain, record=record)
+    jobs.serve_commands(
+        send=send, send_expiring=send_expiring, send_chain=send_chain, record=record
+    )

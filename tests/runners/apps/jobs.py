@@ -18,6 +18,7 @@ from sentry_sdk.integrations.logging import LoggingIntegration
 
 from frequent_failure import (
     FrequentFailureError,
+    Upstream,
     before_send,
     discard_on,
     http_status,
@@ -31,6 +32,8 @@ REDIS, UPSTREAM = os.environ["REDIS"], os.environ["UPSTREAM"]
 BROKER = os.environ["BROKER"]
 FLAGS = set(os.environ["FLAGS"].split())
 KEEP = {"keep_unknown": json.loads(os.environ["KEEP"])} if "KEEP" in os.environ else {}
+if "dead" in FLAGS:
+    KEEP["dead_queue"] = "critical"
 ENDLESS = 10_000
 
 if "hurry" in FLAGS:
@@ -71,6 +74,8 @@ def serve_commands(**commands):
 
 
 def hit(key, script="200"):
+    if key.startswith(("theirs-job", "theirs-spends")):  # a hook must not meet the outage
+        return
     response = requests.get(f"{UPSTREAM}/{key}?script={script}", timeout=30)
     if response.status_code == 418:
         raise KeyError("a real bug")
@@ -197,5 +202,8 @@ JOBS = {
     "abandons": Spec([transient], budget=1, body=abandon),
     "hangs": Spec([transient], budget=1, body=hang, time_limit=1),
     "crashes": Spec([transient], budget=1, body=crash),
+    "depends": Spec(
+        [retry_on(attempts=3, wait=1.5, upstream=Upstream("payments", alert_after=2))], budget=1
+    ),
     "sabotaged": Spec([retry_on(wait=1)], body=sabotage),
 }

@@ -24,15 +24,20 @@ from .. import (
     supervise,
     traceback_of,
 )
-from . import _chords, _kills, _later
+from . import _chords, _dead, _kills, _later
 from ._consumer import PutBack
 
 __all__ = ["install"]
 
 
-def install(app: Celery, *, keep_unknown: Duration | None = KEEP_UNKNOWN) -> None:
+def install(
+    app: Celery, *, keep_unknown: Duration | None = KEEP_UNKNOWN, dead_queue: str | None = None
+) -> None:
     """Let the decorators on this app's tasks see and steer Celery's retries."""
     mark_installed("celery")
+    if dead_queue is not None and not (isinstance(dead_queue, str) and dead_queue.strip()):
+        raise TypeError(f"dead_queue must be the name of a queue, not {dead_queue!r}")
+    app._frequent_failure_dead_queue = dead_queue and dead_queue.strip()
     first = not hasattr(app, "_frequent_failure")
     app._frequent_failure = UnknownJobs(keep_unknown)
     if not first:
@@ -102,11 +107,21 @@ class _CeleryRun(Run):
         return int(self._request.retries) + 1
 
     def retry(self, error: BaseException, wait: float, queue: str | None) -> Any:
+        return self._again(error, wait, queue, self._request.retries + 1)
+
+    def postpone(self, error: BaseException, wait: float) -> Any:
+        return self._again(error, wait, None, self._request.retries)
+
+    @property
+    def can_postpone(self) -> bool:
+        return not self._request.is_eager
+
+    def _again(self, error: BaseException, wait: float, queue: str | None, retries: int) -> Any:
         # Not `task.retry(max_retries=...)`, whose limit sticks to the task for later jobs.
         request = self._request
         self._wait_in_the_broker()
         again = self._task.signature_from_request(
-            request, queue=queue, countdown=wait, retries=request.retries + 1
+            request, queue=queue, countdown=wait, retries=retries
         )
         if not request.is_eager:
             again.apply_async()
@@ -202,6 +217,9 @@ class _CeleryRun(Run):
     def ran_out(self, error: BaseException) -> bool:
         return isinstance(error, MaxRetriesExceededError) and not self.will_rerun(error)
 
+    def gave_up(self) -> None:
+        _dead.park(self._task, self._request)
+
     def expects(self, error: BaseException) -> bool:
         return isinstance(error, tuple(self._task.throws))
 
@@ -239,5 +257,6 @@ def _unless_we_delay(record: logging.LogRecord) -> bool:
 
 def _on_revoked(sender: Task, request: Any, expired: bool, **_: Any) -> None:
     ours = hasattr(sender, "_frequent_failure") and is_decorated(sender.run)
-    if ours and expired and request.retries:
+    if ours and expired and (request.retries or _later.WAITS in (request.headers or ())):
+        _dead.park(sender, request)
         report_expired(sender.name, request.retries, request.id)

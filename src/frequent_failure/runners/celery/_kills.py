@@ -12,6 +12,7 @@ from celery.exceptions import TimeLimitExceeded, WorkerLostError
 from celery.utils.imports import symbol_by_name
 
 from .. import mark_as_echo, report_killed
+from ._dead import park
 
 _ending: ContextVar[Any] = ContextVar("frequent_failure.celery", default=None)
 _killed_pids: deque[int] = deque(maxlen=100)
@@ -52,6 +53,7 @@ class _Watched:
     def report(self: Any, why: str) -> None:
         if not self.is_reported:
             self.is_reported = True
+            park(self.task, self._context)
             _killed_pids.append(self.worker_pid)
             report_killed(self.name, self.id, self.request_dict.get("retries", 0) + 1, why)
 

@@ -31,6 +31,7 @@ from ._later import Delaying, keep_through_reconnects, later
 
 __all__ = ["install"]
 
+_POSTPONED = "frequent_failure_postponed"
 _arrived: ContextVar[Any] = ContextVar("frequent_failure.dramatiq", default=None)
 
 
@@ -84,9 +85,10 @@ class _Middleware(Middleware):
         _arrived.set(message)
 
     def after_skip_message(self, broker: Broker, message: Any) -> None:
-        ran, attempts = hasattr(message, "frequent_failure_ran"), message.options.get("retries")
+        ran, attempts = hasattr(message, "frequent_failure_ran"), message.options.get("retries", 0)
         rules = getattr(broker.get_actor(message.actor_name), "frequent_failure_rules", None)
-        if message.failed and attempts and not ran and rules:  # `max_age`
+        has_waited = attempts or _POSTPONED in message.options
+        if message.failed and has_waited and not ran and rules:  # `max_age`
             report_expired(message.actor_name, attempts, message.message_id)
         if (error := getattr(message, "frequent_failure_discarded", None)) is not None:
             for each in filter(_misses_skips, reversed(broker.middleware)):
@@ -140,6 +142,11 @@ class _DramatiqRun(Run):
         again = message.copy(queue_name=queue or message.queue_name)
         later(self._actor.broker, again, wait)
         return Retry(str(error))  # which the worker does not log, and Sentry builds no frames for
+
+    def postpone(self, error: BaseException, wait: float) -> Any:
+        self._take_over()
+        later(self._actor.broker, self._message.copy(options={_POSTPONED: True}), wait)
+        return Retry(str(error))
 
     def leave(self, error: BaseException, ask: bool) -> Any:
         actor, message = self._actor, self._message

@@ -80,9 +80,9 @@ def _on_signal(huey: Huey, signal: str, task: Task) -> None:
         if run:
             run.goes_on = True
     elif task.eta is not None and not (signal in _TURNED_AWAY and task.retries):
-        runs = huey.storage.incr(_runs_key(task), 0)
-        huey.storage.delete_counter(_runs_key(task))
-        if runs and signal != signals.SIGNAL_REVOKED:
+        runs, waits = (huey.storage.incr(key(task), 0) for key in (_runs_key, _waits_key))
+        _forget(huey, task)
+        if (runs or waits) and signal != signals.SIGNAL_REVOKED:
             report_expired(_name(type(task)), runs, task.id)
 
 
@@ -110,6 +110,15 @@ def _runs_key(task: Task) -> str:
     return f"frequent_failure:runs:{task.id}"
 
 
+def _waits_key(task: Task) -> str:
+    return f"frequent_failure:postponed:{task.id}"
+
+
+def _forget(huey: Huey, task: Task) -> None:
+    for key in (_runs_key, _waits_key):
+        huey.storage.delete_counter(key(task))
+
+
 class _HueyRun(Run):
     time_limits = (TaskTimeout,)
     goes_on = is_stopped = False
@@ -127,6 +136,14 @@ class _HueyRun(Run):
 
     def retry(self, error: BaseException, wait: float, queue: str | None) -> Any:
         return self._again(error, wait)
+
+    def postpone(self, error: BaseException, wait: float) -> Any:
+        self._huey.storage.incr(_waits_key(self._task))
+        return RetryTask(str(error), delay=wait)
+
+    @property
+    def can_postpone(self) -> bool:
+        return not self._huey.immediate
 
     def leave(self, error: BaseException, ask: bool) -> Any:
         if isinstance(error, RateLimitExceeded):  # which has a budget and a wait of its own
@@ -176,7 +193,7 @@ def _watch_executions(huey: Huey) -> None:
             run = task.__dict__.pop("_frequent_failure", None)
             if task.eta is not None and run is not None and not run.goes_on:
                 with log_and_suppress("forgetting a task's runs"):
-                    huey.storage.delete_counter(_runs_key(task))
+                    _forget(huey, task)
 
     huey.execute = execute
 

@@ -32,7 +32,7 @@ from .. import (
     report_killed,
     supervise,
 )
-from ._later import has_expired, keep_scheduling, later, start_scheduler
+from ._later import has_expired, keep_scheduling, later, put_aside, start_scheduler
 from ._unknown import put_back
 
 __all__ = ["install"]
@@ -134,7 +134,8 @@ _supervised = supervise(_perform, _start)
 class _RqRun(Run):
     short_lived = True
     time_limits = (JobTimeoutException,)
-    discarded = is_listed = False
+    postpone_cost = 0.025  # a fork for each
+    discarded = is_listed = is_postponed = False
     wait: float | None = None
     queue: str | None = None
 
@@ -161,6 +162,14 @@ class _RqRun(Run):
         self._job.retries_left = max(self._job.retries_left or 0, 1)
         self.wait, self.queue, self.is_listed = wait, queue, True
         return error
+
+    def postpone(self, error: BaseException, wait: float) -> Any:
+        self.wait, self.is_postponed = wait, True
+        return error
+
+    @property
+    def can_postpone(self) -> bool:
+        return self._retries
 
     def leave(self, error: BaseException, ask: bool) -> Any:
         if not self.will_rerun(error):
@@ -194,6 +203,8 @@ def _finalize_failure(
     run: _RqRun | None = vars(job).pop("_frequent_failure", None)
     if run is None:
         original(worker, job, queue, execution, exc_info)
+    elif run.is_postponed and _is_put_aside(run, worker, job, queue, execution):
+        pass
     elif run.discarded:
         worker.cleanup_execution(job, pipeline := worker.connection.pipeline(), execution)
         pipeline.execute()
@@ -211,6 +222,18 @@ def _finalize_failure(
             raise
         finally:
             worker.log.removeFilter(_quieten_failure_line)
+
+
+def _is_put_aside(run: _RqRun, worker: Any, job: Any, queue: Any, execution: Any) -> bool:
+    """RQ does not hear of a failure, so no callback or handler runs, and no retry is spent."""
+    if run.runs:
+        job.meta[_RUNS] = run.runs
+    try:
+        put_aside(worker, job, queue, execution, run.wait or 0)
+    except Exception as fault:
+        job.retries_left, run.wait, run.is_listed = 0, None, True
+        return not run.retry_was_lost(fault)
+    return True
 
 
 def _waits_for_a_deploy(

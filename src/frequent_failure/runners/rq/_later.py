@@ -26,6 +26,15 @@ def later(job: Any, queue: Any, wait: float, pipeline: Any) -> None:
         queue._enqueue_job(job, pipeline=pipeline, at_front=job.enqueue_at_front_on_retry)
 
 
+def put_aside(worker: Any, job: Any, queue: Any, execution: Any, wait: float) -> None:
+    """End this execution with no result, and run the job later."""
+    with worker.connection.pipeline() as pipeline:
+        worker.cleanup_execution(job, pipeline, execution)
+        later(job, queue, wait, pipeline)
+        pipeline.execute()
+    worker._release_slot_safely(job)
+
+
 def has_expired(job: Any) -> bool:
     """Give a job that has waited its `ttl` back, and say whether it was queued for longer."""
     if _TTL not in job.meta:

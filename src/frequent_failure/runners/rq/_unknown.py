@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import Any
 
 from .. import SINCE, UnknownJobs
-from ._later import later
+from ._later import put_aside
 
 
 def put_back(
@@ -23,13 +23,9 @@ def put_back(
 
     def send(wait: float) -> None:
         job.meta[SINCE] = since
-        with worker.connection.pipeline() as pipeline:
-            worker.cleanup_execution(job, pipeline, execution)
-            later(job, queue, wait, pipeline)
-            pipeline.execute()
+        put_aside(worker, job, queue, execution, wait)
 
     if unknown.put_back(name, since, error, send, id=job.id):
-        worker._release_slot_safely(job)
         return True
     job.retries_left = 0  # or each of its retries would wait as long, and be reported, again
     job.save()

@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import functools
+import logging
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
@@ -25,6 +26,7 @@ from .. import (
     SINCE,
     Duration,
     Run,
+    Skipped,
     Supervision,
     UnknownJobs,
     for_filter,
@@ -48,6 +50,12 @@ def install(broker: AsyncBroker, *, keep_unknown: Duration | None = KEEP_UNKNOWN
     if (ours := _ours(broker)) is None:
         broker.add_middlewares(ours := _Middleware(broker))
     ours.unknown = unknown
+    logging.getLogger("taskiq.receiver.receiver").addFilter(_unless_skipped)
+
+
+def _unless_skipped(record: logging.LogRecord) -> bool:
+    """Taskiq would log a traceback each time that a job is put back unrun."""
+    return not (record.exc_info and isinstance(record.exc_info[1], Skipped))
 
 
 def _ours(broker: AsyncBroker) -> "_Middleware | None":
@@ -102,7 +110,7 @@ class _Middleware(TaskiqMiddleware):
 
     async def on_error(self, message: TaskiqMessage, result: Any, exception: BaseException) -> None:
         supervision: Any = Supervision.current()
-        if supervision and isinstance(exception, Exception):
+        if supervision and isinstance(exception, (Exception, Skipped)):
             supervision.run.message, supervision.run.result = message, result
             is_listed = supervision.takes(exception)
             error = await supervision.settle(exception)
@@ -203,8 +211,18 @@ class _TaskiqRun(Run):
         return int(self._retries_before) + 1
 
     async def retry(self, error: BaseException, wait: float, queue: str | None) -> Any:
+        return await self._again(wait, queue, await self.count())
+
+    async def postpone(self, error: BaseException, wait: float) -> Any:
+        return await self._again(wait, None, int(self._retries_before))
+
+    @property
+    def can_postpone(self) -> bool:
+        return self._later.is_prompt  # or else every job that waits would hold a worker
+
+    async def _again(self, wait: float, queue: str | None, retries: int) -> Any:
         message = self.message
-        labels = {**message.labels, "_retries": await self.count()}
+        labels = {**message.labels, "_retries": retries}
         labels.pop("delay", None)  # a broker that honours it would add it to our wait
         if queue:
             labels["queue_name"] = queue

@@ -1,0 +1,77 @@
+"""For a function that names an upstream: skips a job while that is down, and notes successes."""
+
+from collections.abc import Callable
+from typing import Any
+
+from .._base.log import log_and_suppress
+from .._classify.root_cause import root
+from .._error.failure import Failure
+from .._error.marks import mark
+from .._report.scope import current, run_around
+from .._report.upstreams import Use
+from .._rules.rules import Rule
+from .function import DecoratedFunction
+
+
+class UpstreamDownError(Exception):
+    __module__ = "frequent_failure"
+
+
+class Skipped(BaseException):
+    """Carries a job that was not run out to its runner, past decorators that catch `Exception`."""
+
+
+def gated(function: DecoratedFunction) -> Callable[..., Any]:
+    original = function.original
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        uses = _enter(function, args, kwargs)
+        try:
+            result = original(*args, **kwargs)
+        except Exception as error:
+            _leave(function, uses, error)
+            raise
+        _leave(function, uses, None)
+        return result
+
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        uses = _enter(function, args, kwargs)
+        try:
+            result = await original(*args, **kwargs)
+        except Exception as error:
+            _leave(function, uses, error)
+            raise
+        _leave(function, uses, None)
+        return result
+
+    return call_async if function.is_async else call
+
+
+def _enter(function: DecoratedFunction, args: Any, kwargs: Any) -> dict[Rule, Use]:
+    __tracebackhide__ = True
+    call: Any = current.get()
+    call.uses = uses = {
+        rule: Use(rule.upstream, name)
+        for rule in function.rules
+        if rule.upstream and (name := rule.upstream.name_for(args, kwargs))
+    }
+    supervision: Any = run_around(call.outer)
+    if supervision and supervision.run.can_postpone and call.is_the_job(supervision):
+        for rule, use in uses.items():
+            with log_and_suppress("asking after an upstream"):
+                if not use.admits(str(supervision.run.id)):
+                    error = UpstreamDownError(f"{use.name} is down or held")
+                    failure = Failure(error, function.name, rule, use=use, is_upstreams_fault=True)
+                    mark(skipped := Skipped(error), failure)
+                    raise skipped
+    return uses
+
+
+def _leave(function: DecoratedFunction, uses: dict[Rule, Use], error: Exception | None) -> None:
+    with log_and_suppress("noting an upstream's answer"):
+        # A 404 is an answer too. Any other error may have come before the upstream was called.
+        if error is None or (root(error).status and function.rule_for(error) not in uses):
+            for use in uses.values() if error is None or not root(error).transient else ():
+                use.succeeded(function.name)

@@ -1,0 +1,251 @@
+"""Outages, on a simulated runner and a fake clock."""
+
+import heapq
+import itertools
+import logging
+import random
+import time
+from collections import Counter
+
+import pytest
+import requests
+from helpers import Flaky, captured, chain, outcomes, scripted, tag
+from hypothesis import given
+from hypothesis import strategies as st
+
+from frequent_failure import Upstream, attempt, discard_on, http_status, retry_on, transient
+from frequent_failure._report import upstreams
+from frequent_failure._rules.outage import Health
+from frequent_failure._storage.ledger import MAX_UPSTREAMS
+from frequent_failure.runners import Run, supervise
+
+
+class Again(Exception):
+    pass
+
+
+class Runner:
+    """One worker, with a budget of three runs. Each run takes a hundredth of a second."""
+
+    def __init__(self):
+        self.now, self.queue, self.ids = 1e9, [], itertools.count()
+        self.done, self.dead, self.taken = [], [], 0
+
+    def send(self, job, *args, delay=0):
+        heapq.heappush(self.queue, (self.now + delay, next(self.ids), 1, job, args))
+
+    def work(self, seconds):
+        end = self.now + seconds
+        while self.queue and max(self.queue[0][0], self.now) < end:
+            due, *message = heapq.heappop(self.queue)
+            self.now, self.taken = max(due, self.now) + 0.01, self.taken + 1
+            self._run(*message)
+        self.now = max(self.now, end)
+
+    def _run(self, number, run, job, args):
+        def again(wait, run):
+            heapq.heappush(self.queue, (self.now + wait, number, run, job, args))
+            return Again()
+
+        class Message(Run):
+            postpone_cost = 0.01
+
+            def count(self):
+                return run
+
+            def leave(self, error, ask):
+                return again(1, run + 1) if run < 3 else None
+
+            def postpone(self, error, wait):
+                return again(wait, run)
+
+        try:
+            supervise(job, lambda *_: Message(job, "job", str(number), args, {}))(*args)
+            self.done.append(number)
+        except Again:
+            pass
+        except Exception:
+            self.dead.append(number)
+
+
+@pytest.fixture
+def runner(failures, monkeypatch, caplog):
+    caplog.set_level(logging.ERROR)
+    random.seed(0)
+    runner = Runner()
+    monkeypatch.setattr(time, "time", lambda: runner.now)
+    return runner
+
+
+class Service:
+    def __init__(self, fails=lambda *args: True):
+        self.fails, self.calls = fails, 0
+
+    def __call__(self, *args):
+        self.calls += 1
+        if self.fails(*args):
+            raise Flaky
+
+
+def test_an_outage_kills_no_job_and_makes_one_event_an_hour(runner, failures):
+    job = transient(Flaky, upstream="Payments ")(service := Service())
+    for _ in range(100):
+        runner.send(job)
+    runner.work(290)
+    assert (failures.events, service.calls < 70) == ([], True)
+    runner.work(3700)
+    service.fails = lambda: False
+    runner.work(400)
+    assert (len(runner.done), runner.dead) == (100, [])
+    assert outcomes(failures.events) == ["upstream_down"] * 2
+    event = failures.events[0]
+    assert (event["fingerprint"][1:], chain(event)) == (["upstream", "payments"], ["Flaky"])
+    assert event["exception"]["values"][0]["value"].startswith("[payments has been down for 0:05")
+    facts = event["contexts"]["frequent_failure"]
+    assert (facts["waiting"], facts["jobs"], tag(event, "upstream")) == (
+        100,
+        [f"{__name__}.Service"],
+        "payments",
+    )
+    recovered = [(d.upstream, d.count) for d in failures.decisions if d.outcome == "recovered"]
+    assert recovered == [("payments", 100)]
+
+
+def test_after_hold_for_jobs_spend_their_own_budget(runner, failures):
+    job = transient(Flaky, upstream=Upstream("a", hold_for=60))(Service())
+    for _ in range(8):
+        runner.send(job)
+    runner.work(59)
+    assert runner.dead == []
+    runner.work(30)
+    assert (len(runner.dead), outcomes(failures.events)) == (8, ["gave_up"] * 8)
+
+
+def test_one_poison_job_never_brings_it_down(runner, failures):
+    runner.send(retry_on(Flaky, attempts=30, upstream="a")(Service()))
+    runner.work(60)
+    assert (runner.dead, "postponed" in {d.outcome for d in failures.decisions}) == ([0], False)
+
+
+def test_nor_do_several_keep_it_down(runner):
+    job = transient(Flaky, upstream="a")(Service(lambda is_poison: is_poison))
+    for _ in range(8):
+        runner.send(job, True)
+    runner.work(30)
+    runner.send(job, False)
+    runner.work(30)
+    assert runner.done == [8]
+
+
+def test_one_that_fails_three_calls_in_ten_keeps_its_throughput(runner, failures):
+    job = transient(Flaky, upstream="a")(Service(lambda: random.random() < 0.3))
+    for _ in range(2000):
+        runner.send(job)
+    runner.work(600)
+    assert Counter(decision.outcome for decision in failures.decisions)["postponed"] < 40
+
+
+@pytest.mark.parametrize("jobs", [100, 1000])
+def test_putting_jobs_back_takes_under_a_fifth_of_a_worker(runner, jobs):
+    job = transient(Flaky, upstream="a")(Service())
+    for _ in range(jobs):
+        runner.send(job)
+    runner.work(60)
+    before = runner.taken
+    runner.work(120)
+    assert 0 < (runner.taken - before) * 0.01 < 120 / 5
+
+
+def answer(status, **headers):
+    response = requests.Response()
+    response.status_code, response.headers = status, headers
+    return requests.HTTPError(response=response)
+
+
+def test_retry_after_holds_every_job_at_once_with_no_alert(runner, failures):
+    work = scripted(answer(429, **{"retry-after": "600"}), "done")
+    for _ in range(20):
+        runner.send(transient(upstream="a")(work))
+    runner.work(599)
+    assert len(work.runs) == 1
+    runner.work(10)
+    assert (len(runner.done), failures.events) == (20, [])
+    assert {decision.outcome for decision in failures.decisions} == {"postponed"}
+
+
+def test_a_job_that_always_gets_one_still_ends(runner):
+    runner.send(transient(upstream="a")(scripted(answer(429, **{"retry-after": "5"}))))
+    runner.work(60)
+    assert runner.dead == [0]
+
+
+def test_an_answer_that_is_discarded_shows_that_it_is_up(runner):
+    work = scripted(*[answer(503)] * 5, answer(404))
+    for _ in range(20):
+        runner.send(discard_on(http_status(404))(transient(upstream="a")(work)))
+    runner.work(10)
+    assert len(runner.done) == 20
+
+
+def test_a_helper_is_never_skipped_but_its_job_is_postponed(runner, failures):
+    helper = retry_on(Flaky, attempts=2, upstream="a")(service := Service())
+    for _ in range(6):
+        runner.send(lambda: helper())
+    runner.work(20)
+    runs = runner.taken
+    assert (service.calls, runner.dead, failures.events) == (2 * runs, [], [])
+
+
+def test_a_plain_call_is_never_skipped_and_counts(runner):
+    job = transient(Flaky, upstream="a", report_after=None)(service := Service())
+    for customer in range(8):
+        with attempt(1, of=2):
+            captured(job, customer)
+    runner.send(job)
+    runner.work(0.5)
+    assert service.calls == 8
+
+
+def test_each_name_that_a_function_gives_is_its_own(runner):
+    job = transient(Flaky, upstream=lambda host: host)(Service(lambda host: host == "down"))
+    for host in ["down"] * 8 + ["up", None]:
+        runner.send(job, host)
+    runner.work(0.5)
+    assert runner.done == [8, 9]
+
+
+def test_names_are_bounded_and_a_function_that_raises_costs_only_the_holding(runner):
+    job = transient(upstream=lambda name: f"{1 / name}{'x' * 500}")(scripted("done"))
+    assert {job(name) for name in range(MAX_UPSTREAMS + 10)} == {"done"}
+    assert (len(upstreams._trackers), max(map(len, upstreams._trackers))) == (MAX_UPSTREAMS, 200)
+
+
+steps = st.tuples(
+    st.sampled_from(["fail"] * 4 + ["succeed", "probe", "probe", "alert"]),
+    st.sampled_from("abcdefg"),
+    st.sampled_from([0, 0.5, 3, 100, 4000]),
+)
+
+
+@given(st.lists(steps, max_size=60))
+def test_any_history_keeps_the_rules(history):
+    health, now, failing, probes, alerts = Health(), 1e9, set(), [], []
+    for step, call, seconds in history:
+        before, now = health, now + seconds
+        if step == "fail":
+            health = health.failed(now, call, "job", "503", last_success=0)
+            failing.add(call)
+        elif step == "succeed":
+            health, failing, probes, alerts = health.succeeded(now, 0), set(), [], []
+        elif step == "probe":
+            health = health.probed(now, call)
+            probes += [now] * (health != before)
+            assert health != before or not health.down_since or seconds < 120
+        else:
+            health = health.alerted(now, 300)
+            alerts += [now] * (health != before)
+        assert bool(health.down_since) == (len(failing) >= 5)
+        assert all(later - one >= 1 for one, later in itertools.pairwise(probes))
+        assert all(later - one >= 3600 for one, later in itertools.pairwise(alerts))
+        assert all(alert >= health.down_since + 300 for alert in alerts)
+        assert Health.loads(health.dumps()) == health
