@@ -23,8 +23,8 @@ lint: .venv/dev
 benchmark: .venv/dev servers
 	PYTHONPATH=examples:tests:tests/network $(BIN)/python benchmarks/run.py $(PARTS)
 
-score: .venv/dev servers
-	PYTHONPATH=examples:tests $(BIN)/python tests/network/faults.py
+score: .venv/sdks servers
+	PYTHONPATH=examples:tests:.tools/sdks $(BIN)/python tests/network/score.py
 
 versions: .venv/uv
 	$(EVERY_PYTHON) sh scripts/versions.sh
@@ -42,6 +42,11 @@ servers:
 
 .venv/uv: .venv/pip
 	$(PIP) uv
+	@touch $@
+
+.venv/sdks: .venv/dev
+	rm -rf .tools/sdks
+	$(PIP) --target .tools/sdks --no-warn-conflicts --group sdks
 	@touch $@
 
 .venv/demo: .venv/pip pyproject.toml

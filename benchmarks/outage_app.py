@@ -38,7 +38,7 @@ def call():
     requests.get(URL, timeout=5).raise_for_status()
 
 
-task = lambda **options: app.task(name="job", base=Noted, retry_backoff=True, **options)  # noqa: E731
+task = lambda **options: app.task(name="job", base=Noted, **{"retry_backoff": True, **options})  # noqa: E731
 if WAY == "stock, 3 retries":
     task(autoretry_for=(requests.HTTPError,))(call)
 elif WAY == "stock, endless retries":
@@ -61,7 +61,7 @@ elif WAY == "pybreaker, endless retries":
 elif WAY == "ours, waiting":
     task()(retry_on(wait=3600)(call))
 else:
-    task(autoretry_for=(requests.HTTPError,), retry_kwargs={"countdown": 3600})(call)
+    task(autoretry_for=(requests.HTTPError,), retry_backoff=False, default_retry_delay=3600)(call)
 
 
 @app.task(name="other")

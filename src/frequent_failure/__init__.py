@@ -2,7 +2,7 @@
 
 from . import clients, runners  # noqa: F401  (each registers what is built in)
 from ._base.records import Decision, Job
-from ._classify.matchers import http_status, network
+from ._classify.matchers import deadlock, http_status, network
 from ._error.wrapper import FrequentFailureError
 from ._execute.attempt import attempt
 from ._execute.decorators import discard_on, retry_on, transient
@@ -18,6 +18,7 @@ __all__ = [
     "attempt",
     "before_send",
     "configure",
+    "deadlock",
     "discard_on",
     "http_status",
     "network",

@@ -8,6 +8,7 @@ import socket
 import urllib.error
 import urllib.request
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -17,6 +18,7 @@ import botocore.exceptions
 import botocore.session
 import grpc
 import httpx
+import httpx2
 import psycopg
 import redis
 import redis.asyncio
@@ -125,7 +127,7 @@ def httpx_options(to):
     return {"verify": verify, "proxy": to.proxy, "timeout": to.timeout, "follow_redirects": True}
 
 
-def use_httpx(to):
+def use_httpx(to, httpx=httpx):
     with httpx.Client(**httpx_options(to)) as client:
         client.request(
             "GET", to.url, headers=to.headers, content=to.upload
@@ -271,6 +273,7 @@ CLIENTS = {
     ),
     "urllib3": (use_urllib3, urllib3.exceptions.MaxRetryError, urllib3.exceptions.HTTPError),
     "httpx": (use_httpx, httpx.TransportError, httpx.HTTPError),
+    "httpx2": (partial(use_httpx, httpx=httpx2), httpx2.TransportError, httpx2.HTTPError),
     "httpx async": (use_httpx_async, httpx.TransportError, httpx.HTTPError),
     "aiohttp": (
         use_aiohttp,

@@ -1,7 +1,4 @@
-"""A table of real faults, each made on loopback and met with a real client.
-
-Run this file to score `network` beside the usual hand-written lists.
-"""
+"""A table of real faults, each made on loopback and met with a real client."""
 
 import asyncio
 import errno
@@ -10,7 +7,6 @@ import json
 import socket
 import ssl
 import struct
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -25,8 +21,6 @@ from clients import CLIENTS, Target, aws, postgres_options, redis_client
 from loopback import wait_for
 from servers import PostgresServer, RedisServer
 from wire import Wire, http, listen_out, reply, reset
-
-from frequent_failure import network
 
 TRANSIENT, PERMANENT = True, False
 SHORT = 0.3
@@ -363,25 +357,3 @@ add("missing SQLite table", PERMANENT, {"sqlalchemy"}, with_sqlite("SELECT * FRO
 add("pool exhausted", TRANSIENT, {"sqlalchemy"}, with_sqlite("SELECT 1", 2))
 
 CASES.sort(key=lambda case: case[:2])
-
-
-def score():
-    totals = Counter()
-    for case in CASES:
-        error, (_, narrow, broad) = case.error(), CLIENTS[case.client]
-        verdicts = network.matches(error), isinstance(error, narrow), isinstance(error, broad)
-        for group in (case.client.split()[0], "all"):
-            totals[group, case.transient, "cases"] += 1
-            for column, verdict in enumerate(verdicts):
-                totals[group, case.transient, column] += verdict != case.transient
-    print("| Client | Permanent / transient faults | `network` | Narrow list | Broad list |")
-    print("| --- | --- | --- | --- | --- |")
-    for group in [*dict.fromkeys(name.split()[0] for name in CLIENTS), "all"]:
-        cells = (
-            f"{totals[group, False, c]} / {totals[group, True, c]}" for c in ("cases", 0, 1, 2)
-        )
-        print(f"| {group} | {' | '.join(cells)} |")
-
-
-if __name__ == "__main__":
-    score()

@@ -1,15 +1,35 @@
 import pickle
+import sqlite3
 
 import aiohttp
+import aiohttp.web
 import httpx
+import psycopg
 import pytest
 import redis
-from faults import CASES, WHOLE_HTTP
-from helpers import captured, run_python, scripted
+import requests
+import sqlalchemy
+import starlette.exceptions
+from botocore.retries import standard
+from clients import CLIENTS, Target, postgres_options
+from faults import WHOLE_HTTP
+from helpers import call, captured, run_python, scripted, tag
+from sdk_faults import CASES
+from servers import PostgresServer
+from wire import Wire
 
-from frequent_failure import FrequentFailureError, http_status, network, retry_on, transient
+from frequent_failure import (
+    FrequentFailureError,
+    deadlock,
+    http_status,
+    network,
+    retry_on,
+    transient,
+)
+from frequent_failure.clients import _botocore
 
 ANY_STATUS = http_status(*range(100, 600))
+WITHOUT_HEADERS = ("urllib3", "requests with Retry", "twilio", "gitlab")  # their errors keep none
 
 
 class SdkError(Exception):
@@ -34,24 +54,27 @@ def test_a_real_fault_is_judged_rightly(case, failures):
             assert getattr(outcome, name, None) is getattr(error, name, None)
         copy = pickle.loads(pickle.dumps(outcome))
         assert isinstance(copy, FrequentFailureError)
-        # botocore makes a class for each of a service's errors, which no other process can name.
-        assert isinstance(copy, type(error)) or type(error).__module__ == "botocore.errorfactory"
+        # No other process can name the classes that botocore and confluent-kafka make.
+        assert isinstance(copy, type(error)) or type(error).__module__ in (
+            "botocore.errorfactory",
+            "cimpl",
+        )
         plain = {k: v for k, v in vars(error).items() if isinstance(v, (int, str))}
         assert {name: getattr(copy, name) for name in plain} == plain
 
+    assert deadlock.matches(error) is case.fault.startswith(("1213", "1205"))
     if case.fault.startswith("HTTP "):
         assert http_status(int(case.fault[5:])).matches(error)
         assert not http_status(418).matches(error)
     elif case.client in WHOLE_HTTP - {"botocore"} and case.fault != "redirect loop":
         assert not ANY_STATUS.matches(error)
 
-    # An exhausted urllib3 Retry has lost the response, and its headers with it.
-    if case.fault == "HTTP 429" and case.client not in ("urllib3", "requests with Retry"):
+    if case.fault == "HTTP 429" and case.client not in WITHOUT_HEADERS:
         captured(retry_on(attempts=2, wait=0, jitter=0)(scripted(error)))
         assert failures.decisions[-2].retry_in == 7
 
 
-REFUSALS = [case for case in CASES if case.fault == "refused"]
+REFUSALS = [case for case in CASES if case.fault == "refused" and "kafka" not in case.client]
 
 
 @pytest.mark.parametrize("case", REFUSALS, ids=lambda case: case.client)
@@ -100,3 +123,94 @@ def test_no_client_is_imported_that_the_application_has_not():
         print(*{"ssl", "http", "asyncio", "requests", "smtplib"} & (set(sys.modules) - before))
     """)
     assert result.stdout.split() == ["True", "False"]
+
+
+def test_our_aws_codes_are_botocores_own():
+    throttled = standard.ThrottledRetryableChecker._THROTTLED_ERROR_CODES
+    assert {
+        *throttled,
+        *standard.TransientRetryableChecker._TRANSIENT_ERROR_CODES,
+    } == _botocore._CODES
+
+
+class Refusal(Exception):
+    status = 503
+
+
+@pytest.mark.parametrize(
+    "error",
+    [starlette.exceptions.HTTPException(503), aiohttp.web.HTTPServiceUnavailable(), Refusal()],
+    ids=lambda error: type(error).__name__,
+)
+def test_the_applications_own_status_is_no_upstreams_answer(error):
+    assert (network.matches(error), ANY_STATUS.matches(error)) == (False, False)
+
+
+def with_attributes(*args, **attributes):
+    vars(error := SdkError(*args)).update(attributes)
+    return error
+
+
+@pytest.mark.parametrize(
+    ("error", "is_transient"),
+    [
+        (with_attributes(status_code=503, body=""), True),
+        (with_attributes(status=403, body="", headers={"Retry-After": "1"}), True),
+        (with_attributes(status=503, body="", headers={"X-Should-Retry": "false"}), False),
+        (with_attributes(status=503, body="", retryable=False), False),
+        (with_attributes(ConnectionResetError()), True),
+        (with_attributes(inner=ConnectionResetError()), True),
+        (with_attributes(inner=KeyError()), False),
+    ],
+)
+def test_an_sdk_that_we_have_never_seen(error, is_transient):
+    assert network.matches(error) is is_transient
+
+
+def test_classifying_never_raises_nor_reads_a_stream(upstream):
+    class Hostile(Exception):
+        def __getattr__(self, name):
+            raise KeyError(name)
+
+    assert not network.matches(Hostile())
+    with requests.get(f"{upstream.url}/a?script=403", stream=True) as response:
+        assert not network.matches(requests.HTTPError(response=response))
+        assert not response._content_consumed
+
+
+def test_a_report_is_tagged_with_the_host_and_the_status(failures, upstream):
+    captured(
+        retry_on(attempts=1)(
+            lambda: requests.get(f"{upstream.url}/a?script=503").raise_for_status()
+        )
+    )
+    assert [tag(failures.events[0], name) for name in ("host", "status")] == ["127.0.0.1", "503"]
+
+
+def test_a_postgres_lock_is_a_deadlock_through_every_client():
+    clients = "psycopg", "psycopg2", "asyncpg", "sqlalchemy", "sqlalchemy asyncpg", "django"
+    state = "DO $$ BEGIN RAISE EXCEPTION USING ERRCODE = '{}'; END $$"
+    with Wire() as wire, PostgresServer("-c", "lock_timeout=20") as server:
+        to = Target(wire, server.port)
+        with psycopg.connect(**postgres_options(to)) as holder:
+            holder.execute("SELECT pg_advisory_lock(1)")
+            for query in ("SELECT pg_advisory_lock(1)", *map(state.format, ("40001", "40P01"))):
+                errors = [raised(CLIENTS[name][0], to, query) for name in clients]
+                assert {(deadlock.matches(e), network.matches(e)) for e in errors} == {
+                    (True, False)
+                }
+
+
+def test_so_is_a_locked_sqlite_file(tmp_path):
+    holder, other = (sqlite3.connect(tmp_path / "db", timeout=0) for _ in range(2))
+    assert not deadlock.matches(raised(other.execute, "SELECT * FROM absent"))
+    holder.execute("BEGIN EXCLUSIVE")
+    engine = sqlalchemy.create_engine(f"sqlite:///{tmp_path}/db", connect_args={"timeout": 0})
+    for execute in (other.execute, engine.connect().exec_driver_sql):
+        assert deadlock.matches(raised(execute, "CREATE TABLE t (a)"))
+
+
+def raised(function, *args):
+    with pytest.raises(Exception) as caught:
+        call(function, *args)
+    return caught.value

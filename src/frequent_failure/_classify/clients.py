@@ -8,6 +8,16 @@ from typing import Any, NamedTuple
 from .._base.text import package_of
 
 _TRANSIENT_STATUSES = frozenset({408, 425, 429, 500, 502, 503, 504, *range(520, 525), 529})
+_RATE_LIMITED = (
+    "ratelimitexceeded",
+    "rate_limit_exceeded",
+    "rate limit exceeded",
+    "secondary rate",
+)
+_OUT_OF_CREDIT = (
+    *("insufficient_quota", "insufficient credit", "insufficient balance", "credit balance"),
+    *("credits exceeded", "out of credit", "billing_hard_limit", "billing_not_active"),
+)
 
 
 class Classification(NamedTuple):
@@ -17,10 +27,13 @@ class Classification(NamedTuple):
     inner: BaseException | None = None
     status: int | None = None
     retry_after: str | None = None
+    #: A database gave up on a transaction because of another.
+    deadlock: bool = False
 
 
 TRANSIENT = Classification(True)
 PERMANENT = Classification(False)
+DEADLOCK = Classification(False, deadlock=True)
 
 ClientRule = Callable[[Any], Classification | None]
 _rules: dict[type | str, ClientRule | str] = {}
@@ -68,10 +81,36 @@ def holder(error: BaseException, *held: object, default: bool) -> Classification
     return Classification(default)
 
 
-def response(status: int, headers: Any = None) -> Classification:
-    """An upstream's HTTP answer."""
-    retry_after = None if headers is None else headers.get("retry-after")
-    return Classification(status in _TRANSIENT_STATUSES, None, status, retry_after)
+def response(status: int, headers: Any = None, error: object = None) -> Classification:
+    """An upstream's HTTP answer. What `error` says may show it to be other than it seems."""
+    items = headers.items() if hasattr(headers, "items") else ()
+    named = {str(name).lower(): str(value) for name, value in items}
+    retry_after, transient = named.get("retry-after"), status in _TRANSIENT_STATUSES
+    if status == 403:
+        transient = retry_after is not None or mentions(_text_of(error), *_RATE_LIMITED)
+    elif status == 429:
+        transient = not mentions(_text_of(error), *_OUT_OF_CREDIT)
+    if "false" in (named.get("x-should-retry"), named.get("stripe-should-retry")):
+        transient = False
+    return Classification(transient, None, status, retry_after)
+
+
+def _text_of(error: object) -> str:
+    """Its message, and whatever of the body has been read already."""
+    kept = getattr(error, "__dict__", {})
+    reply = getattr(kept.get("response"), "__dict__", {})
+    bodies: Any = reply.get("_content"), *map(kept.get, ("body", "content", "code"))
+    texts = (
+        str(b if type(b) is dict else b[:999])[:1000]
+        for b in bodies
+        if type(b) in (str, bytes, dict)
+    )
+    return f"{[*texts]} {error}"
+
+
+def is_named(error: BaseException, *names: str) -> bool:
+    """Whether its class, or a base, has one of these names. For clients that share a rule."""
+    return any(base.__name__ in names for base in type(error).__mro__)
 
 
 def proxy_reply(text: str) -> Classification:

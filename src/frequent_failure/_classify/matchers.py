@@ -23,6 +23,8 @@ Errors: TypeAlias = "type[Exception] | str | Matcher | Iterable[Errors]"
 
 #: Faults that can pass by themselves: a refused connection or a 503, not a bad certificate.
 network = Matcher("network", lambda error: root(error).transient)
+#: Deadlocks, serialisation failures and lock timeouts, in PostgreSQL, MySQL and SQLite.
+deadlock = Matcher("deadlock", lambda error: root(error).deadlock)
 
 
 def http_status(*codes: int) -> Matcher:
@@ -71,7 +73,7 @@ def _flatten(item: object) -> Iterator[type | Matcher]:
             yield from _flatten(member)
     else:
         raise TypeError(
-            f"{item!r} is not an exception class, a dotted name, network or http_status(...). "
+            f"{item!r} is not an exception class, a dotted name, or a matcher such as network. "
             "List a class and not an instance, write a status code as http_status(404), "
             "and pass a predicate as when=..."
         )

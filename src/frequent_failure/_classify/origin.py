@@ -11,11 +11,11 @@ from .._base.chains import leaves
 from .root_cause import links
 
 _URLS: tuple[Callable[[Any], object], ...] = (
-    *map(attrgetter, ("request.url", "request_info.url", "response.url", "url")),
+    *map(attrgetter, ("request.url", "request_info.url", "response.url", "url", "uri")),
     lambda error: error.kwargs["endpoint_url"],  # botocore
 )
 _HOSTS: tuple[Callable[[Any], object], ...] = tuple(
-    map(attrgetter, ("pool.host", "conn.host", "host"))
+    map(attrgetter, ("conn.host", "pool.host", "meta.node.host", "host"))
 )
 
 

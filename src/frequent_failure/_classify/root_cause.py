@@ -3,8 +3,11 @@
 import math
 import time
 from collections.abc import Iterator
+from contextlib import suppress
+from operator import attrgetter
 
 from .._base.chains import MAX_LINKS, is_group, leaves
+from . import any_sdk
 from .clients import PERMANENT, Classification, rules_for
 
 
@@ -29,16 +32,17 @@ def refuses_retries(error: BaseException) -> bool:
 
 
 def _classify(error: BaseException, groups: int) -> Classification:
-    if refuses_retries(error):
-        return PERMANENT
     if is_group(error):  # one error for each address or task
-        members = (root(leaf, groups - 1) for leaf in leaves(error))
-        return Classification(groups > 0 and all(each.transient for each in members))
-    for rule in rules_for(error):
-        if (answer := rule(error)) is not None:
-            return answer
-    # Never `__context__`: an error raised while handling a fault is not that fault.
-    return Classification(False, error.__cause__)
+        members = [root(leaf, groups - 1) for leaf in leaves(error)] if groups else [PERMANENT]
+        transient, deadlock = (all(map(attrgetter(x), members)) for x in ("transient", "deadlock"))
+        return Classification(transient, deadlock=deadlock)
+    with suppress(Exception):  # an attribute, or a rule, may raise anything
+        answers = (rule(error) for rule in (*rules_for(error), any_sdk.classify))
+        answer = next(answer for answer in answers if answer is not None)
+        if refuses_retries(error) or getattr(error, "retryable", None) is False:
+            return Classification(False, status=answer.status)  # which outranks its cause
+        return answer
+    return PERMANENT
 
 
 def retry_after(error: BaseException) -> float:

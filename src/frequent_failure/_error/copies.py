@@ -2,6 +2,7 @@
 
 import pickle
 from contextlib import suppress
+from types import BuiltinFunctionType
 from typing import Any, NamedTuple
 
 # What builtin exceptions keep outside their `__dict__`.
@@ -36,12 +37,12 @@ def put_together(parts: Parts) -> BaseException:
 
 
 def without_init(kind: Any, text: str, members: Any) -> Any:
-    """An instance made by the nearest builtin base, since the class's own code may do anything."""
+    """An instance made by the nearest base in C, since the class's own code may do anything."""
     for base in kind.__mro__:
         if base.__name__ == "BaseExceptionGroup":
             return base.__new__(kind, text, members)
-    base = next(base for base in kind.__mro__ if base.__module__ == "builtins")
-    return base.__new__(kind, text)
+    makers = (vars(base).get("__new__") for base in kind.__mro__)
+    return next(new for new in makers if isinstance(new, BuiltinFunctionType))(kind, text)
 
 
 def _dump(value: object) -> bytes | None:

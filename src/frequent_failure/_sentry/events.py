@@ -6,6 +6,7 @@ from .._base.log import log_and_suppress
 from .._base.records import Outcome
 from .._base.redaction import scrub
 from .._base.text import message_of
+from .._classify.origin import origin_of
 from .._error.failure import Failure
 from .._error.wrapper import CauseAsText, unwrap
 from . import sdk
@@ -54,6 +55,9 @@ def send(failure: Failure, report: Report, count: int = 1, is_thinned: bool = Fa
             }
         },
     }
+    origin = origin_of(failure.error)
+    where = {"frequent_failure.host": origin.host, "frequent_failure.status": origin.status}
+    event["tags"].update({name: str(value) for name, value in where.items() if value})
     if outage := report.outage:
         event["fingerprint"] = ["frequent_failure", "upstream", outage["upstream"]]
         event["transaction"] = event["tags"]["frequent_failure.upstream"] = outage["upstream"]

@@ -1,11 +1,13 @@
 """What `network` knows of each client, and the names to teach it another. See `docs/network.md`."""
 
 from .._classify.clients import (
+    DEADLOCK,
     PERMANENT,
     TRANSIENT,
     Classification,
     holder,
     is_from_a_client,
+    is_named,
     mentions,
     proxy_reply,
     register,
@@ -13,20 +15,31 @@ from .._classify.clients import (
 )
 
 __all__ = [
+    "DEADLOCK",
     "PERMANENT",
     "TRANSIENT",
     "Classification",
     "holder",
     "is_from_a_client",
+    "is_named",
     "mentions",
     "proxy_reply",
     "register",
     "response",
 ]
 
-for _package in (
-    *("asyncio", "builtins", "http", "smtplib", "socket", "ssl", "urllib"),
-    *("aiohttp", "anyio", "httpcore", "httpx", "requests", "urllib3"),
-    *("botocore", "grpc", "psycopg", "redis", "sqlalchemy"),
-):
-    register(_package, f"{__name__}._{_package}:classify")
+# Each rule, and the packages whose errors it reads.
+for _rule, _others in {
+    **dict.fromkeys(("asyncio", "builtins", "http", "smtplib", "socket", "ssl", "urllib"), ()),
+    **dict.fromkeys(("aiohttp", "anyio", "requests", "urllib3", "grpc", "paramiko", "pika"), ()),
+    **dict.fromkeys(("pymongo", "redis", "sqlalchemy", "sqlite3", "httplib2"), ()),
+    "botocore": ("boto3",),
+    "httpcore": ("httpcore2",),
+    "httpx": ("httpx2",),
+    "kafka": ("aiokafka", "cimpl", "confluent_kafka"),
+    "mysql": ("MySQLdb", "asyncmy", "pymysql"),
+    "openai": ("anthropic",),
+    "psycopg": ("asyncpg", "psycopg2", "psycopg_pool"),
+}.items():
+    for _package in (_rule, *_others):
+        register(_package, f"{__name__}._{_rule}:classify")

@@ -1,9 +1,9 @@
 from botocore import exceptions
 
-from . import TRANSIENT, Classification, holder, response
+from . import TRANSIENT, Classification, holder, is_named, response
 
 # AWS sends many of these with HTTP 400.
-_THROTTLED_OR_TIMED_OUT = {
+_CODES = {
     "BandwidthLimitExceeded",
     "EC2ThrottledException",
     "LimitExceededException",
@@ -21,6 +21,13 @@ _THROTTLED_OR_TIMED_OUT = {
     "TooManyRequestsException",
     "TransactionInProgressException",
 }
+# After a 200, as Bedrock sends them.
+_IN_A_STREAM = {
+    "internalServerException",
+    "modelTimeoutException",
+    "serviceUnavailableException",
+    "throttlingException",
+}
 _TIMED_OUT_OR_CUT_OFF = (
     exceptions.ConnectTimeoutError,
     exceptions.ReadTimeoutError,
@@ -32,8 +39,13 @@ def classify(error: BaseException) -> Classification | None:
     if isinstance(error, exceptions.ClientError):
         metadata = error.response.get("ResponseMetadata", {})
         answer = response(metadata.get("HTTPStatusCode", 0), metadata.get("HTTPHeaders"))
-        throttled = error.response.get("Error", {}).get("Code") in _THROTTLED_OR_TIMED_OUT
-        return answer._replace(transient=answer.transient or throttled)
+        code = error.response.get("Error", {}).get("Code")
+        return answer._replace(transient=answer.transient or code in _CODES or code in _IN_A_STREAM)
+    if is_named(error, "S3UploadFailedError"):  # raised without `from`
+        context = error.__context__
+        return Classification(False, context if str(context) in str(error) else error.__cause__)
+    if is_named(error, "RetriesExceededError"):
+        return holder(error, vars(error).get("last_exception"), default=False)
     if isinstance(error, _TIMED_OUT_OR_CUT_OFF):
         return TRANSIENT
     if isinstance(error, (exceptions.ConnectionError, exceptions.HTTPClientError)):

@@ -1,11 +1,11 @@
 """The layer under httpx. Its pool clears `__cause__`, but the error stays in `args`."""
 
-import httpcore
+from typing import Any
 
-from . import TRANSIENT, Classification, holder
+from . import TRANSIENT, Classification, holder, is_named
 
 
-def classify(error: BaseException) -> Classification:
-    if isinstance(error, httpcore.TimeoutException):
+def classify(error: Any) -> Classification:
+    if is_named(error, "TimeoutException"):
         return TRANSIENT
-    return holder(error, default=isinstance(error, httpcore.NetworkError))
+    return holder(error, default=is_named(error, "NetworkError"))

@@ -1,19 +1,19 @@
-import httpx
+from typing import Any
 
-from . import TRANSIENT, Classification, holder, mentions, proxy_reply, response
+from . import TRANSIENT, Classification, holder, is_named, mentions, proxy_reply, response
 
 
-def classify(error: BaseException) -> Classification | None:
-    if isinstance(error, httpx.HTTPStatusError):
-        return response(error.response.status_code, error.response.headers)
-    if isinstance(error, httpx.TimeoutException):
+def classify(error: Any) -> Classification | None:
+    if is_named(error, "HTTPStatusError"):
+        return response(error.response.status_code, error.response.headers, error)
+    if is_named(error, "TimeoutException"):
         return TRANSIENT
-    if isinstance(error, httpx.ProxyError):
+    if is_named(error, "ProxyError"):
         return proxy_reply(str(error))
-    if isinstance(error, httpx.RemoteProtocolError):
+    if is_named(error, "RemoteProtocolError"):
         # One class for a peer that hung up and for one that does not speak HTTP.
         hung_up = ("disconnected", "peer closed", "peer unexpectedly closed", "terminated", "reset")
         return Classification(mentions(error, *hung_up))
-    if isinstance(error, httpx.NetworkError):
+    if is_named(error, "NetworkError"):
         return holder(error, default=True)
     return None

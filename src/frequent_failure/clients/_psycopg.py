@@ -1,13 +1,15 @@
-import psycopg
+"""PostgreSQL, through psycopg 2 and 3 and asyncpg."""
 
-from . import Classification, mentions
+from . import DEADLOCK, Classification, is_named, mentions
 
 _STATES = {
     *("08000", "08001", "08003", "08004", "08006"),  # the connection failed
     "53300",  # out of connections
     *("57P01", "57P02", "57P03"),  # shutting down, crashed, starting
     *("57P05", "25P03"),  # an idle session timed out
+    "25006",  # read-only, as the old primary is after a failover
 }
+_DEADLOCKS = {"40001", "40P01", "55P03"}
 # Connect errors have no sqlstate. With several addresses one message lists every attempt.
 _REJECTED = ("password", "does not exist", "certificate", "pg_hba.conf")
 _AWAY = (
@@ -22,6 +24,9 @@ _AWAY = (
     "closed the connection",
     "closed unexpectedly",
     "connection is lost",
+    "connection is closed",
+    "connection already closed",
+    "connection was closed",
     "eof detected",
     "unexpected eof",
     "the database system is",
@@ -35,10 +40,11 @@ _AWAY = (
 
 
 def classify(error: BaseException) -> Classification | None:
-    if isinstance(error, psycopg.errors.QueryCanceled):
-        return Classification(mentions(error, "timeout"))  # and not at somebody's request
-    if isinstance(error, psycopg.Error) and error.sqlstate:
-        return Classification(error.sqlstate in _STATES)
-    if isinstance(error, psycopg.OperationalError):
+    state = getattr(error, "sqlstate", None) or getattr(error, "pgcode", None)
+    if state == "57014":  # cancelled: by a timeout, or at somebody's request
+        return Classification(mentions(error, "timeout"))
+    if state:
+        return DEADLOCK if state in _DEADLOCKS else Classification(state in _STATES)
+    if is_named(error, "OperationalError", "InterfaceError"):
         return Classification(mentions(error, *_AWAY) and not mentions(error, *_REJECTED))
     return None

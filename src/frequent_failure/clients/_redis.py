@@ -2,7 +2,12 @@ from redis import exceptions
 
 from . import PERMANENT, TRANSIENT, Classification
 
-_NOT_READY = (exceptions.TimeoutError, exceptions.TryAgainError, exceptions.ClusterDownError)
+_NOT_READY = (
+    exceptions.TimeoutError,
+    exceptions.TryAgainError,
+    exceptions.ClusterDownError,
+    exceptions.ReadOnlyError,
+)
 
 
 def classify(error: BaseException) -> Classification | None:
@@ -11,7 +16,8 @@ def classify(error: BaseException) -> Classification | None:
         return PERMANENT
     if isinstance(error, exceptions.ConnectionError):
         return Classification(True, _quoted_context(error))
-    return TRANSIENT if isinstance(error, _NOT_READY) else None
+    in_failover = str(error).startswith(("NOREPLICAS", "MASTERDOWN", "UNBLOCKED force unblock"))
+    return TRANSIENT if in_failover or isinstance(error, _NOT_READY) else None
 
 
 def _quoted_context(error: BaseException) -> OSError | None:

@@ -5,7 +5,7 @@ from . import TRANSIENT, Classification, holder, response
 
 def classify(error: BaseException) -> Classification | None:
     if isinstance(error, exceptions.HTTPError) and error.response is not None:
-        return response(error.response.status_code, error.response.headers)
+        return response(error.response.status_code, error.response.headers, error)
     if isinstance(error, exceptions.Timeout):
         return TRANSIENT
     if isinstance(error, (exceptions.SSLError, exceptions.RetryError)):

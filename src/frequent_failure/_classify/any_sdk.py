@@ -1,0 +1,55 @@
+"""Reads the error of an SDK that no rule knows: an HTTP answer, or a cause that it holds."""
+
+from typing import Any
+
+from .._base.text import package_of
+from .clients import Classification, response
+
+# Their errors have a status too, but it is the one that this application means to answer with.
+_FRAMEWORKS = frozenset(
+    {"aiohttp", "bottle", "django", "falcon", "fastapi", "flask", "litestar", "ninja", "pyramid"}
+    | {"quart", "rest_framework", "sanic", "starlette", "webob", "werkzeug"}
+)
+_STATUS = ("status_code", "http_status", "response_code", "status")
+_REPLIES = ("response", "resp", "meta")
+# An error that has one of these beside its status has been to a server and back.
+_TRACES = frozenset({"body", "http_body", "response_body", "uri", "url", "data"})
+
+
+def classify(error: BaseException) -> Classification:
+    if _FRAMEWORKS.isdisjoint(map(package_of, type(error).__mro__)):
+        kept = {name.lstrip("_").rpartition("__")[2]: v for name, v in vars(error).items()}
+        replies = [reply for name in _REPLIES if _is_a_clients(reply := kept.get(name))]
+        for reply in (*replies, *[error] * (not _TRACES.isdisjoint(kept))):
+            if status := _status(reply):
+                return response(status, _headers(reply) or _headers(error), error)
+    return Classification(False, _held(error))
+
+
+def _is_a_clients(reply: object) -> bool:
+    """aiohttp's client shares its package with a server, whose errors hold no response."""
+    return reply is not None and _FRAMEWORKS.difference({"aiohttp"}).isdisjoint(
+        map(package_of, type(reply).__mro__)
+    )
+
+
+def _status(reply: object) -> int | None:
+    found = (getattr(reply, name, None) for name in _STATUS)
+    return next((int(each) for each in found if isinstance(each, int) and 400 <= each < 600), None)
+
+
+def _headers(reply: object) -> Any:
+    return reply if isinstance(reply, dict) else getattr(reply, "headers", None)
+
+
+def _held(error: BaseException) -> BaseException | None:
+    """Never `__context__`: an error raised while handling a fault is not that fault."""
+    if error.__cause__ is not None:
+        return error.__cause__
+    # `from None` says that what is in the arguments is only there to be read.
+    for value in (*vars(error).values(), *error.args * (not error.__suppress_context__)):
+        if isinstance(value, (tuple, list)) and value:
+            value = value[-1]
+        if isinstance(value, BaseException):
+            return value
+    return None
