@@ -26,7 +26,7 @@ benchmark: .venv/dev servers
 score: .venv/sdks servers
 	PYTHONPATH=examples:tests:.tools/sdks $(BIN)/python tests/network/score.py
 
-versions: .venv/uv
+versions: .venv/uv servers
 	$(EVERY_PYTHON) sh scripts/versions.sh
 
 bugsink: .venv/demo .venv/uv

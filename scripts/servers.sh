@@ -14,5 +14,6 @@ get() { # a conda-forge package, and the Debian package
 
 command -v redis-server >/dev/null || get redis-server redis-server
 command -v rabbitmq-server >/dev/null || get rabbitmq-server rabbitmq-server
+command -v temporal >/dev/null || get temporalio-cli temporalio-cli
 command -v initdb >/dev/null || ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 ||
     get postgresql postgresql

@@ -15,3 +15,10 @@ run() { # a Python version, and which dependency versions to take
 
 for python in 3.10 3.11 3.12 3.13 3.14; do run $python highest; done
 run 3.10 lowest-direct
+
+echo "The oldest runners"
+$uv venv --quiet --clear --python 3.11 .tools/floors
+$uv pip install --quiet --python .tools/floors --editable . --group floors
+cd tests/runners
+../../.tools/floors/bin/pytest -q -n 6 test_contract.py test_unknown_jobs.py test_outages.py \
+    test_defaults.py test_temporal.py -k 'not (sdk2 or sqs or quorum or rabbitmq or sentinel)'

@@ -8,7 +8,10 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 MODULES = {
-    **{name: f"runners.{name}" for name in ("arq", "celery", "dramatiq", "huey", "rq", "taskiq")},
+    **{
+        name: f"runners.{name}"
+        for name in ("arq", "celery", "dramatiq", "huey", "rq", "taskiq", "temporal")
+    },
     "redis": "_storage.redis",
     "rich": "_cli.table",
 }

@@ -6,6 +6,7 @@ from ._classify.matchers import deadlock, http_status, network
 from ._error.wrapper import FrequentFailureError
 from ._execute.attempt import attempt
 from ._execute.decorators import discard_on, retry_on, transient
+from ._execute.defaults import no_default
 from ._report.filter import before_send
 from ._report.settings import configure
 from ._rules.upstream import Upstream
@@ -22,6 +23,7 @@ __all__ = [
     "discard_on",
     "http_status",
     "network",
+    "no_default",
     "retry_on",
     "transient",
 ]

@@ -7,6 +7,7 @@ from helpers import (
     Gone,
     both_kinds,
     captured,
+    decided,
     in_between,
     is_wrapper,
     outcomes,
@@ -141,3 +142,10 @@ def test_threads_and_tasks_each_have_their_own(failures):
     kinds = {(number, is_wrapper(error)) for (_, number), error in raised.items()}
     assert kinds == {(1, True), (2, False)}
     assert len(failures.events) == 4
+
+
+@both_kinds
+def test_as_a_decorator_it_reads_the_count_from_the_arguments(failures, is_async):
+    job = attempt(lambda number: number, of=2)(transient(Flaky)(scripted(Flaky, is_async=is_async)))
+    assert [is_wrapper(captured(job, number)) for number in (1, "2")] == [True, False]
+    assert decided(failures) == [("hidden", 1), ("gave_up", 2)]

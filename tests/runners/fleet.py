@@ -44,6 +44,7 @@ class Fleet(ExitStack):
     rabbitmq, quorum, sqs, sentinel         that broker, with results still in Redis
     timeouts     the broker takes back a message that is held for a few seconds
     brief        a refused write is not tried again
+    default      `install` has default rules          dead  and a dead queue
     limited      the user may not declare our queues on RabbitMQ
     """
 

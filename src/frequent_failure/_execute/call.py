@@ -17,7 +17,7 @@ from .._report.upstreams import Use
 from .._rules.rules import Rule
 from .._sentry import sdk
 from .executor import Executor
-from .function import DecoratedFunction, layers_of, rules_of
+from .function import DecoratedFunction, layers_of, rule_for, rules_of
 from .run import Run
 from .supervision import Supervision
 
@@ -59,7 +59,7 @@ class Call(Executor):
         return call
 
     def lists(self, error: BaseException) -> bool:
-        return self.function.rule_for(error) is not None
+        return rule_for(self.function.rules, error) is not None
 
     def succeeded(self, args: tuple[Any, ...], kwargs: Any) -> None:
         self._shorten_chain()
@@ -79,7 +79,7 @@ class Call(Executor):
         with log_and_suppress("matching an error"):
             below = failure_of(raised, self.since)
             is_taken = below and below.rule in rules_of(function.original)  # by a nearer rule
-            if not is_taken and (rule := function.rule_for(raised)) is not None:
+            if not is_taken and (rule := rule_for(function.rules, raised)) is not None:
                 failure = self.failure_for(raised, function.name, rule, args, kwargs)
                 failure.function, failure.run = function, run_around(self.outer)
                 failure.id = failure.run and failure.run.run.id

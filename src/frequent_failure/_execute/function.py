@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -30,15 +30,17 @@ class DecoratedFunction:
         )
         self.signature = _signature(original)
 
-    def rule_for(self, error: BaseException) -> Rule | None:
-        chosen = []
-        for leaf in map(unwrap, leaves(error)):
-            place = next((n for n, rule in enumerate(self.rules) if rule.lists(leaf)), None)
-            if place is None:
-                return None
-            chosen.append((isinstance(self.rules[place], DiscardOn), place))
-        # A group is discarded only if none of it is worth another try.
-        return self.rules[min(chosen)[1]]
+
+def rule_for(rules: Sequence[Rule], error: BaseException) -> Rule | None:
+    """The first of these that lists the error."""
+    chosen = []
+    for leaf in map(unwrap, leaves(error)):
+        place = next((n for n, rule in enumerate(rules) if rule.lists(leaf)), None)
+        if place is None:
+            return None
+        chosen.append((isinstance(rules[place], DiscardOn), place))
+    # A group is discarded only if none of it is worth another try.
+    return rules[min(chosen)[1]]
 
 
 def _signature(function: Callable[..., Any]) -> inspect.Signature | None:
@@ -59,13 +61,11 @@ def layers_of(function: object) -> Iterator[DecoratedFunction]:
 
 
 def rules_of(function: object) -> list[Rule]:
-    return [rule for layer in layers_of(function) for rule in layer.rules]
+    """Nearest first."""
+    return [rule for layer in reversed([*layers_of(function)]) for rule in layer.rules]
 
 
-def is_decorated(function: object) -> bool:
-    return bool(rules_of(function))
-
-
-def queues_of(function: object) -> set[str]:
+def queues_of(function: object, defaults: Any = None) -> set[str]:
     """The queues that a job's rules send retries to."""
-    return {rule.queue for rule in rules_of(function) if isinstance(rule, RetryOn) and rule.queue}
+    rules = rules_of(function) + (defaults.rules_for(function) if defaults else [])
+    return {rule.queue for rule in rules if isinstance(rule, RetryOn) and rule.queue}

@@ -10,7 +10,7 @@ from .._error.marks import mark
 from .._report.scope import current, run_around
 from .._report.upstreams import Use
 from .._rules.rules import Rule
-from .function import DecoratedFunction
+from .function import DecoratedFunction, rule_for
 
 
 class UpstreamDownError(Exception):
@@ -72,6 +72,6 @@ def _enter(function: DecoratedFunction, args: Any, kwargs: Any) -> dict[Rule, Us
 def _leave(function: DecoratedFunction, uses: dict[Rule, Use], error: Exception | None) -> None:
     with log_and_suppress("noting an upstream's answer"):
         # A 404 is an answer too. Any other error may have come before the upstream was called.
-        if error is None or (root(error).status and function.rule_for(error) not in uses):
+        if error is None or (root(error).status and rule_for(function.rules, error) not in uses):
             for use in uses.values() if error is None or not root(error).transient else ():
                 use.succeeded(function.name)

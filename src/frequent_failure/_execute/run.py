@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeAlias
 
 from .._base.coroutines import MaybeAwaitable, block_on
+from .defaults import Defaults
 
 #: What the job should raise, if anything.
 Raises: TypeAlias = MaybeAwaitable[BaseException | None]
@@ -24,6 +25,8 @@ class Run(ABC):
     time_limits: tuple[type[BaseException], ...] = ()
     #: The seconds of a worker's time that it takes to postpone a job.
     postpone_cost = 0.0025
+    #: What `install(default=...)` was given.
+    defaults = Defaults()
     _on_lost_retry: Callable[[BaseException], None] | None = None
 
     def __init__(

@@ -16,10 +16,10 @@ from .._error.wrapper import unwrap
 from .._report import check_ins, deferred, outcomes, safety_net
 from .._report.deaths import report_killed
 from .._report.scope import current, run_around
-from .._rules.rules import DiscardOn, Rule, implied_transient
+from .._rules.rules import DiscardOn, Rule, Transient, implied_transient
 from .._sentry import sdk
 from .executor import Executor
-from .function import layers_of, rules_of
+from .function import rule_for, rules_of
 from .gate import Skipped, UpstreamDownError
 from .run import Run
 
@@ -56,9 +56,26 @@ class Supervision(Executor):
     def current() -> "Supervision | None":
         return run_around(current.get())  # type: ignore[return-value]
 
+    def lists(self, error: BaseException) -> bool:
+        return self._default_for(error) is not None
+
     def takes(self, raised: BaseException) -> bool:
-        """Whether this is a failure that a rule has listed."""
-        return bool(failures_of(raised, self.since))
+        """Whether this is a failure that a rule lists."""
+        return self._rule_for(raised) is not None
+
+    def _default_for(self, error: BaseException) -> Rule | None:
+        run = self.run
+        return rule_for(run.defaults.rules_for(run.function), error) if run.defaults else None
+
+    def _rule_for(self, raised: BaseException) -> Rule | None:
+        """The job's own, or else a default, or else the one that a helper's failure implies."""
+        listed = failures_of(raised, self.since)
+        if listed and listed[0].rule in rules_of(self.run.function):
+            return listed[0].rule
+        default = self._default_for(raised)
+        if listed and (default is None or isinstance(default, Transient)):
+            return implied_transient(listed[0].rule.report_after)
+        return default
 
     async def settle(self, raised: BaseException) -> BaseException | None:
         """Deal with whatever the job raised, and return what it should raise instead."""
@@ -66,8 +83,8 @@ class Supervision(Executor):
         if isinstance(raised, GeneratorExit):  # an abandoned coroutine, which may await no more
             return raised
         with log_and_suppress("handling a failure"):
-            if listed := failures_of(raised, self.since):
-                failure = self._take(raised, listed[0].rule)
+            if rule := self._rule_for(raised):
+                failure = self._take(raised, rule)
                 if (wait := self._wait_for_upstream(failure)) is None:
                     await self._count(failure)
                 return await self.execute(failure, wait)
@@ -76,8 +93,6 @@ class Supervision(Executor):
 
     def _take(self, raised: BaseException, rule: Rule) -> Failure:
         run = self.run
-        if rule not in rules_of(run.function):  # a helper's
-            rule = implied_transient(rule.report_after)
         self._failure = failure = self.failure_for(raised, run.name, rule, run.args, run.kwargs)
         failure.id = run.id
         if isinstance(raised, Skipped):
@@ -120,7 +135,7 @@ class Supervision(Executor):
             mark(raised, failure)
             self.give_up(failure, None)
             await self.call_back(failure)
-        elif rules_of(run.function) and (is_time_limit or not is_signal):
+        elif run.defaults.cover(run.function) and (is_time_limit or not is_signal):
             attempt = await result_of(run.count())
             if is_time_limit:
                 report_killed(run.name, run.id, attempt, "it ran past its time limit", raised)
@@ -134,9 +149,8 @@ class Supervision(Executor):
     def _listed_cause(self, raised: BaseException) -> tuple[BaseException, Rule] | None:
         if (cause := raised.__cause__ or raised.__context__) is None:
             return None
-        rules = [failure.rule for failure in failures_of(cause, self.since)]
-        rules += filter(None, (layer.rule_for(cause) for layer in layers_of(self.run.function)))
-        return (cause, rules[0]) if rules else None
+        rule = rule_for(rules_of(self.run.function), cause) or self._rule_for(cause)
+        return (cause, rule) if rule else None
 
     def hide(self, failure: Failure, wait: float | None) -> None:
         def on_lost_retry(fault: BaseException) -> None:

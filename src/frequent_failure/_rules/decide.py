@@ -15,7 +15,7 @@ runner's adapter or in process, and `_report` records:
 
 from typing import NamedTuple
 
-from .rules import DiscardOn, RetryOn, Rule
+from .rules import DiscardOn, RetryOn, Rule, Transient
 
 
 class Retry(NamedTuple):
@@ -69,7 +69,7 @@ def decide(
     if limit is not None and attempt >= limit:
         return out_of_attempts(rule)
     if not isinstance(rule, RetryOn):
-        return UseRunnerPolicy(ask=not exhausted)
+        return UseRunnerPolicy(ask=isinstance(rule, Transient) and rule.asks and not exhausted)
     if exhausted or (rule.attempts is not None and attempt >= rule.attempts):
         return out_of_attempts(rule)
     return Retry(rule.backoff.after(attempt, error), rule.queue)

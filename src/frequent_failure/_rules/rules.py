@@ -51,8 +51,12 @@ class Rule:
         return False
 
 
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Transient(Rule):
     decorator = "transient"
+
+    #: It asks for a retry, of a runner that makes none unasked.
+    asks: bool = True
 
 
 class DiscardOn(Rule):

@@ -6,7 +6,8 @@ The adapters here use nothing else. See `docs/adapters.md`.
 from .._base.log import log_and_suppress, mark_as_echo
 from .._base.text import discard_reason, traceback_of
 from .._classify.runners import mark_installed, register_control_flow, register_runner
-from .._execute.function import is_decorated, queues_of
+from .._execute.defaults import Default, Defaults
+from .._execute.function import queues_of
 from .._execute.gate import Skipped
 from .._execute.run import Run
 from .._execute.supervision import Supervision, supervise
@@ -16,11 +17,14 @@ from .._rules.waits import Backoff, Duration
 from ._filters import for_filter
 from ._later import DelayQueue, persistently
 from ._unknown import KEEP_UNKNOWN, SINCE, UnknownJobs
+from ._versions import require
 
 __all__ = [
     "KEEP_UNKNOWN",
     "SINCE",
     "Backoff",
+    "Default",
+    "Defaults",
     "DelayQueue",
     "Duration",
     "Run",
@@ -29,7 +33,6 @@ __all__ = [
     "UnknownJobs",
     "discard_reason",
     "for_filter",
-    "is_decorated",
     "log_and_suppress",
     "mark_as_echo",
     "mark_installed",
@@ -40,6 +43,7 @@ __all__ = [
     "register_runner",
     "report_expired",
     "report_killed",
+    "require",
     "supervise",
     "traceback_of",
 ]

@@ -16,21 +16,24 @@ from arq.worker import Function, JobExecutionFailed, Retry, RetryJob, Worker
 from . import (
     KEEP_UNKNOWN,
     Backoff,
+    Default,
+    Defaults,
     Duration,
     Run,
     UnknownJobs,
-    is_decorated,
     log_and_suppress,
     mark_as_echo,
     mark_installed,
     offer_redis,
     report_expired,
+    require,
     supervise,
 )
 
 __all__ = ["install"]
 
 _KEY = "frequent_failure"
+_DEFAULTS = "frequent_failure_defaults"
 _STARTED = "frequent_failure_started"
 _DAY = 86400
 _BACKOFF = Backoff(lambda attempt: 2.0 ** min(attempt - 1, 20), jitter=0.15, max_wait=1800)
@@ -38,14 +41,17 @@ _BACKOFF = Backoff(lambda attempt: 2.0 ** min(attempt - 1, 20), jitter=0.15, max
 _timed_out: deque[str] = deque(maxlen=100)
 
 
-def install(settings: Any, *, keep_unknown: Duration | None = KEEP_UNKNOWN) -> None:
+def install(
+    settings: Any, *, default: Default = None, keep_unknown: Duration | None = KEEP_UNKNOWN
+) -> None:
     """Let the decorators on the jobs of these worker settings, a class or a dict, steer retries."""
+    require("arq", "0.25", "0.28", Worker, "main", "finish_failed_job")
     mark_installed("arq")
-    unknown = UnknownJobs(keep_unknown)
+    ours = {_KEY: UnknownJobs(keep_unknown), _DEFAULTS: Defaults(default)}
     if isinstance(settings, dict):
-        settings["ctx"] = {**(settings.get("ctx") or {}), _KEY: unknown}
+        settings["ctx"] = {**(settings.get("ctx") or {}), **ours}
     else:
-        settings.ctx = {**(vars(settings).get("ctx") or {}), _KEY: unknown}
+        settings.ctx = {**(vars(settings).get("ctx") or {}), **ours}
     # No hook is given the worker, and only it knows the functions and their budgets.
     if not hasattr(Worker.main, _KEY):
         original = Worker.main
@@ -99,6 +105,7 @@ class _ArqRun(Run):
     def __init__(self, worker: Any, function: Any, ctx: Any, /, *args: Any, **kwargs: Any) -> None:
         super().__init__(function.coroutine, function.name, ctx["job_id"], args, kwargs)
         self._worker, self._ctx, self._attempt = worker, ctx, ctx["job_try"]
+        self.defaults = ctx[_DEFAULTS]
         budget = worker.max_tries if function.max_tries is None else function.max_tries
         self._is_last, self._declared = ctx["job_try"] >= budget, function
 
@@ -150,7 +157,7 @@ class _ArqRun(Run):
         timeout = self._worker.job_timeout_s if function.timeout_s is None else function.timeout_s
         if timeout is None or time.monotonic() - self._ctx[_STARTED] < timeout - 0.01:
             return True
-        if is_decorated(self.function):
+        if self.defaults.cover(self.function):
             _timed_out.append(
                 self.name if hasattr(function, "next_run") else f"{self.id}:{self.name}"
             )

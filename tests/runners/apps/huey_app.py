@@ -20,7 +20,8 @@ tasks = {}
 def declare(name, spec):
     function = spec._replace(is_async=False).function(name, sys.modules[__name__])
     function.__module__ = "huey_app"
-    tasks[name] = huey.task(retries=spec.budget - 1, timeout=spec.time_limit)(function)
+    options = {"timeout": spec.time_limit} if spec.time_limit else {}
+    tasks[name] = huey.task(retries=spec.budget - 1, **options)(function)
 
 
 jobs.set_up(lambda **options: install(huey, **options), declare)

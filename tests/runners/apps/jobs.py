@@ -22,6 +22,7 @@ from frequent_failure import (
     before_send,
     discard_on,
     http_status,
+    no_default,
     retry_on,
     transient,
 )
@@ -34,6 +35,8 @@ FLAGS = set(os.environ["FLAGS"].split())
 KEEP = {"keep_unknown": json.loads(os.environ["KEEP"])} if "KEEP" in os.environ else {}
 if "dead" in FLAGS:
     KEEP["dead_queue"] = "critical"
+if "default" in FLAGS:
+    KEEP["default"] = [retry_on(http_status(429), attempts=6, wait=0), transient]
 ENDLESS = 10_000
 
 if "hurry" in FLAGS:
@@ -205,5 +208,7 @@ JOBS = {
     "depends": Spec(
         [retry_on(attempts=3, wait=1.5, upstream=Upstream("payments", alert_after=2))], budget=1
     ),
+    "left_out": Spec([no_default], budget=1),
+    "plain_once": Spec([], budget=1, body=captures),
     "sabotaged": Spec([retry_on(wait=1)], body=sabotage),
 }

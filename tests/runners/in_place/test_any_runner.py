@@ -1,6 +1,7 @@
 import time
 
 import dramatiq
+import huey as hueys
 import pytest
 import taskiq
 from celery.exceptions import Ignore, SoftTimeLimitExceeded
@@ -15,6 +16,8 @@ from rq.timeouts import JobTimeoutException
 
 from frequent_failure import discard_on, retry_on, transient
 from frequent_failure.runners import UnknownJobs
+from frequent_failure.runners import celery as celery_adapter
+from frequent_failure.runners import huey as huey_adapter
 
 
 @pytest.mark.parametrize("signal", [Ignore, dramatiq.Retry])
@@ -53,3 +56,27 @@ def test_an_unknown_job_is_offered_less_and_less_often(failures):
     waits = [unknown.wait("job", now - age, KeyError()) for age in (0, 60, 899, 900, 5000, 86400)]
     assert waits == [*(pytest.approx(wait, rel=0.12) for wait in (5, 30, 180, 180, 180)), None]
     assert outcomes(failures.events) == ["still_failing", "gave_up"]
+
+
+def test_a_default_leaves_a_direct_call_as_it_was(app, failures):
+    celery_adapter.install(app, default=retry_on(Flaky))
+    error = captured(app.task(shared=False)(scripted(Flaky)))
+    assert (type(error), outcomes(failures.events)) == (Flaky, [None])
+
+
+@pytest.mark.parametrize(
+    ("default", "fix"),
+    [(Flaky, "a rule such as"), (transient(upstream="a"), "name it on the jobs")],
+)
+def test_a_default_that_cannot_work_is_refused(app, default, fix):
+    with pytest.raises(TypeError, match=fix):
+        celery_adapter.install(app, default=default)
+
+
+def test_a_version_that_is_too_old_or_lacks_something_is_refused(app, monkeypatch):
+    monkeypatch.delattr(app, "_tasks")
+    with pytest.raises(RuntimeError, match=r"works with celery 5\.3 to .* which lacks _tasks"):
+        celery_adapter.install(app)
+    monkeypatch.setattr("importlib.metadata.version", lambda package: "2.4.5")
+    with pytest.raises(RuntimeError, match=r"works with huey 2\.5 to 3\.6, and this is 2\.4\.5"):
+        huey_adapter.install(hueys.MemoryHuey())

@@ -12,15 +12,17 @@ from celery.utils.time import get_exponential_backoff_interval
 from ... import FrequentFailureError
 from .. import (
     KEEP_UNKNOWN,
+    Default,
+    Defaults,
     Duration,
     Run,
     UnknownJobs,
     discard_reason,
-    is_decorated,
     log_and_suppress,
     mark_installed,
     offer_redis,
     report_expired,
+    require,
     supervise,
     traceback_of,
 )
@@ -31,10 +33,16 @@ __all__ = ["install"]
 
 
 def install(
-    app: Celery, *, keep_unknown: Duration | None = KEEP_UNKNOWN, dead_queue: str | None = None
+    app: Celery,
+    *,
+    default: Default = None,
+    keep_unknown: Duration | None = KEEP_UNKNOWN,
+    dead_queue: str | None = None,
 ) -> None:
     """Let the decorators on this app's tasks see and steer Celery's retries."""
+    require("celery", "5.3", "5.7", app, "_tasks", "steps")
     mark_installed("celery")
+    app._frequent_failure_defaults = Defaults(default)
     if dead_queue is not None and not (isinstance(dead_queue, str) and dead_queue.strip()):
         raise TypeError(f"dead_queue must be the name of a queue, not {dead_queue!r}")
     app._frequent_failure_dead_queue = dead_queue and dead_queue.strip()
@@ -68,8 +76,8 @@ def _supervise(task: Task) -> None:
     # Inside `autoretry_for`, which would publish a retry before we had decided on one.
     slot = "_orig_run" if hasattr(task, "_orig_run") else "run"
     function = getattr(task, slot)
-    if is_decorated(function):
-        _kills.watch(task)
+    task._has_rules = lambda: task.app._frequent_failure_defaults.cover(function)
+    _kills.watch(task)
 
     def start(*args: Any, **kwargs: Any) -> Run | None:
         request = task.request
@@ -102,6 +110,7 @@ class _CeleryRun(Run):
     def __init__(self, function: Any, task: Task, request: Any, args: Any, kwargs: Any) -> None:
         super().__init__(function, task.name, request.id, args, kwargs)
         self._task, self._request = task, request
+        self.defaults = task.app._frequent_failure_defaults
 
     def count(self) -> int:
         return int(self._request.retries) + 1
@@ -256,7 +265,7 @@ def _unless_we_delay(record: logging.LogRecord) -> bool:
 
 
 def _on_revoked(sender: Task, request: Any, expired: bool, **_: Any) -> None:
-    ours = hasattr(sender, "_frequent_failure") and is_decorated(sender.run)
+    ours = hasattr(sender, "_frequent_failure") and sender._has_rules()
     if ours and expired and (request.retries or _later.WAITS in (request.headers or ())):
         _dead.park(sender, request)
         report_expired(sender.name, request.retries, request.id)

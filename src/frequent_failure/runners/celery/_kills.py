@@ -26,7 +26,7 @@ def watch(task: Any) -> None:
 
 
 class _Watched:
-    worker_pid: int
+    task: Any
     is_reported = False
 
     def on_timeout(self: Any, soft: bool, timeout: float) -> None:
@@ -51,7 +51,7 @@ class _Watched:
             _ending.reset(token)
 
     def report(self: Any, why: str) -> None:
-        if not self.is_reported:
+        if not self.is_reported and self.task._has_rules():
             self.is_reported = True
             park(self.task, self._context)
             _killed_pids.append(self.worker_pid)
@@ -69,11 +69,15 @@ def _quieten_request(record: logging.LogRecord) -> bool:
     return mark_as_echo(record) if request and request.is_reported else True
 
 
+def _has_rules(request: Any) -> bool:
+    return isinstance(request, _Watched) and request.task._has_rules()
+
+
 def _quieten_pool(record: Any) -> bool:
     """The pool logs a process's exit, before or after its task is failed."""
     from celery.worker.state import active_requests
 
     if not str(record.msg).startswith("Process %r pid:%r exited"):
         return True
-    running = [each.worker_pid for each in list(active_requests) if isinstance(each, _Watched)]
+    running = [each.worker_pid for each in list(active_requests) if _has_rules(each)]
     return mark_as_echo(record) if record.args[1] in (*running, *_killed_pids) else True

@@ -15,16 +15,18 @@ from dramatiq.middleware import CurrentMessage, Retries, SkipMessage, TimeLimitE
 from .. import (
     KEEP_UNKNOWN,
     SINCE,
+    Default,
+    Defaults,
     Duration,
     Run,
     UnknownJobs,
     for_filter,
-    is_decorated,
     log_and_suppress,
     mark_installed,
     offer_redis,
     queues_of,
     report_expired,
+    require,
     supervise,
 )
 from ._later import Delaying, keep_through_reconnects, later
@@ -35,13 +37,18 @@ _POSTPONED = "frequent_failure_postponed"
 _arrived: ContextVar[Any] = ContextVar("frequent_failure.dramatiq", default=None)
 
 
-def install(broker: Broker, *, keep_unknown: Duration | None = KEEP_UNKNOWN) -> None:
+def install(
+    broker: Broker, *, default: Default = None, keep_unknown: Duration | None = KEEP_UNKNOWN
+) -> None:
     """Let the decorators on this broker's actors see and steer Dramatiq's retries."""
+    require("dramatiq", "1.17", "2.2", Middleware, "after_consumer_thread_boot")
     mark_installed("dramatiq")
-    unknown = UnknownJobs(keep_unknown)
+    unknown, defaults = UnknownJobs(keep_unknown), Defaults(default)
     if (ours := _find(broker, _Middleware)) is None:
         broker.add_middleware(ours := _Middleware())
-    ours.unknown = unknown
+    ours.unknown, ours.defaults = unknown, defaults
+    for actor in broker.actors.values():
+        ours.declare_queues(broker, actor)
 
 
 def _find(broker: Broker, kind: type) -> Any:
@@ -63,11 +70,13 @@ def _misses_skips(middleware: Any) -> bool:
 
 class _Middleware(Middleware):
     unknown: UnknownJobs
+    defaults = Defaults()
 
     def after_declare_actor(self, broker: Broker, actor: Any) -> None:
+        actor = broker.get_actor(actor) if isinstance(actor, str) else actor  # as in Dramatiq 1
         # The worker logs an error before any middleware hears of it, so we wrap the function.
         function = actor.fn.perform if isinstance(actor.fn, GenericActor) else actor.fn
-        actor.frequent_failure_rules = is_decorated(function)
+        actor.frequent_failure_function = function
 
         def start(*args: Any, **kwargs: Any) -> Run | None:
             message = _arrived.get()
@@ -75,10 +84,15 @@ class _Middleware(Middleware):
                 return None
             _arrived.set(None)  # any further call is a direct one
             message.frequent_failure_ran = True
-            return _DramatiqRun(function, actor, message, args, kwargs)
+            run = _DramatiqRun(function, actor, message, args, kwargs)
+            run.defaults = self.defaults
+            return run
 
         actor.fn = supervise(actor.fn, start)
-        for queue in queues_of(function):
+        self.declare_queues(broker, actor)
+
+    def declare_queues(self, broker: Broker, actor: Any) -> None:
+        for queue in queues_of(actor.frequent_failure_function, self.defaults):
             broker.declare_queue(queue)  # workers listen only on declared queues
 
     def before_process_message(self, broker: Broker, message: Any) -> None:
@@ -86,7 +100,8 @@ class _Middleware(Middleware):
 
     def after_skip_message(self, broker: Broker, message: Any) -> None:
         ran, attempts = hasattr(message, "frequent_failure_ran"), message.options.get("retries", 0)
-        rules = getattr(broker.get_actor(message.actor_name), "frequent_failure_rules", None)
+        actor: Any = broker.get_actor(message.actor_name)
+        rules = self.defaults.cover(actor.frequent_failure_function)
         has_waited = attempts or _POSTPONED in message.options
         if message.failed and has_waited and not ran and rules:  # `max_age`
             report_expired(message.actor_name, attempts, message.message_id)

@@ -4,44 +4,54 @@ import functools
 import inspect
 from typing import Any
 
-from huey import signals
+from huey import exceptions, signals
 from huey.api import Huey, Task
-from huey.exceptions import (
-    CancelExecution,
-    RateLimitExceeded,
-    RetryTask,
-    TaskTimeout,
-)
+from huey.exceptions import CancelExecution, RetryTask
 from huey.storage import RedisStorage
 from huey.utils import normalize_time
 
 from .. import (
     KEEP_UNKNOWN,
+    Default,
+    Defaults,
     Duration,
     Run,
     UnknownJobs,
     discard_reason,
-    is_decorated,
     log_and_suppress,
     mark_installed,
     offer_redis,
     persistently,
     queues_of,
     report_expired,
+    require,
     supervise,
 )
+from . import _counts
+from ._counts import RUNS, WAITS
 from ._unknown import UnknownTask, admit_unknown_tasks, put_back
 
 __all__ = ["install"]
 
+# Huey 2 has neither.
+_Absent = type("Absent", (Exception,), {})
+RateLimitExceeded: Any = getattr(exceptions, "RateLimitExceeded", _Absent)
+TaskTimeout: Any = getattr(exceptions, "TaskTimeout", _Absent)
+
 # A task may be turned away as it starts, which ends it unless it has retries left.
-_TURNED_AWAY = signals.SIGNAL_LOCKED, signals.SIGNAL_RATE_LIMITED
+_TURNED_AWAY = signals.SIGNAL_LOCKED, getattr(signals, "SIGNAL_RATE_LIMITED", "")
 _DROPPED = signals.SIGNAL_EXPIRED, signals.SIGNAL_REVOKED, *_TURNED_AWAY
 
 
-def install(huey: Huey, *, keep_unknown: Duration | None = KEEP_UNKNOWN) -> None:
+def install(
+    huey: Huey, *, default: Default = None, keep_unknown: Duration | None = KEEP_UNKNOWN
+) -> None:
     """Let the decorators on this instance's tasks see and steer Huey's retries."""
+    require("huey", "2.5", "3.6", huey, "_registry._registry", "deserialize_task", "read_schedule")
     mark_installed("huey")
+    huey._frequent_failure_defaults = Defaults(default)
+    for task_class in huey._registry._registry.values():
+        _refuse_queues(huey, task_class)
     first = not hasattr(huey, "_frequent_failure")
     huey._frequent_failure = UnknownJobs(keep_unknown)
     if first:
@@ -80,43 +90,38 @@ def _on_signal(huey: Huey, signal: str, task: Task) -> None:
         if run:
             run.goes_on = True
     elif task.eta is not None and not (signal in _TURNED_AWAY and task.retries):
-        runs, waits = (huey.storage.incr(key(task), 0) for key in (_runs_key, _waits_key))
-        _forget(huey, task)
+        runs, waits = (_counts.add(huey.storage, what, task, 0) for what in (RUNS, WAITS))
+        _counts.forget(huey.storage, task)
         if (runs or waits) and signal != signals.SIGNAL_REVOKED:
             report_expired(_name(type(task)), runs, task.id)
 
 
 def _supervise(huey: Huey, task_class: Any) -> None:
-    execute, name = task_class.execute, _name(task_class)
-    function = inspect.getclosurevars(execute).nonlocals.get("func", execute)
-    if queues := queues_of(function):
-        raise ValueError(
-            f"{name} sends its retries to the queue {min(queues)!r}, but a Huey instance is one "
-            "queue: remove queue=, or declare the task on an instance of its own"
-        )
+    _refuse_queues(huey, task_class)
+    function, name = _function_of(task_class), _name(task_class)
 
     def start(task: Task) -> Run:
         task._frequent_failure = run = _HueyRun(function, name, huey, task)
         return run
 
-    task_class.execute, task_class._is_decorated = supervise(execute, start), is_decorated(function)
+    task_class.execute = supervise(task_class.execute, start)
+
+
+def _function_of(task_class: Any) -> Any:
+    execute = inspect.unwrap(task_class.execute)
+    return inspect.getclosurevars(execute).nonlocals.get("func", task_class.execute)
+
+
+def _refuse_queues(huey: Huey, task_class: Any) -> None:
+    if queues := queues_of(_function_of(task_class), huey._frequent_failure_defaults):
+        raise ValueError(
+            f"{_name(task_class)} sends its retries to the queue {min(queues)!r}, but a Huey "
+            "instance is one queue: remove queue=, or declare the task on an instance of its own"
+        )
 
 
 def _name(task_class: type) -> str:
     return f"{task_class.__module__}.{task_class.__name__}"
-
-
-def _runs_key(task: Task) -> str:
-    return f"frequent_failure:runs:{task.id}"
-
-
-def _waits_key(task: Task) -> str:
-    return f"frequent_failure:postponed:{task.id}"
-
-
-def _forget(huey: Huey, task: Task) -> None:
-    for key in (_runs_key, _waits_key):
-        huey.storage.delete_counter(key(task))
 
 
 class _HueyRun(Run):
@@ -125,20 +130,18 @@ class _HueyRun(Run):
 
     def __init__(self, function: Any, name: str, huey: Huey, task: Task) -> None:
         super().__init__(function, name, task.id, task.args, task.kwargs)
-        self._huey, self._task = huey, task
+        self._huey, self._task, self.defaults = huey, task, huey._frequent_failure_defaults
 
     def count(self) -> int:
-        # In storage, as a message has no field for it: an extra keyword argument would break
-        # a worker that does not have this library yet.
         huey, task = self._huey, self._task
         task.eta = task.eta or normalize_time(delay=0, utc=huey.utc)
-        return int(huey.storage.incr(_runs_key(task)))
+        return _counts.add(huey.storage, RUNS, task)
 
     def retry(self, error: BaseException, wait: float, queue: str | None) -> Any:
         return self._again(error, wait)
 
     def postpone(self, error: BaseException, wait: float) -> Any:
-        self._huey.storage.incr(_waits_key(self._task))
+        _counts.add(self._huey.storage, WAITS, self._task)
         return RetryTask(str(error), delay=wait)
 
     @property
@@ -172,7 +175,9 @@ class _HueyRun(Run):
 
     def discard(self, error: BaseException) -> Any:
         self._task.on_error = None
-        return CancelExecution(discard_reason(error), retry=False)
+        signal = CancelExecution(retry=False)  # what else it takes depends on the version
+        signal.args = (discard_reason(error),)
+        return signal
 
 
 def _watch_executions(huey: Huey) -> None:
@@ -193,7 +198,7 @@ def _watch_executions(huey: Huey) -> None:
             run = task.__dict__.pop("_frequent_failure", None)
             if task.eta is not None and run is not None and not run.goes_on:
                 with log_and_suppress("forgetting a task's runs"):
-                    _forget(huey, task)
+                    _counts.forget(huey.storage, task)
 
     huey.execute = execute
 
@@ -216,7 +221,7 @@ def _keep_the_schedule(huey: Huey) -> None:
         except Exception:
             if isinstance(task, UnknownTask):
                 report_expired(task.name, 1, task.id)
-            elif task._is_decorated:
+            elif huey._frequent_failure_defaults.cover(_function_of(type(task))):
                 report_expired(_name(type(task)), 1, task.id)
             raise
 

@@ -7,29 +7,31 @@ Sentry does. Subclasses of `Worker`, `Queue` and `Job` stay in force.
 import functools
 import inspect
 import mmap
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import sentry_sdk
-from rq import Queue
+from rq import Queue, Worker
 from rq.defaults import DEFAULT_FAILURE_TTL
 from rq.exceptions import DeserializationError, NoSuchJobError
 from rq.scheduler import RQScheduler
 from rq.timeouts import JobTimeoutException
-from rq.worker import BaseWorker
 
 from .. import (
     KEEP_UNKNOWN,
+    Default,
+    Defaults,
     Duration,
     Run,
     UnknownJobs,
-    is_decorated,
     mark_as_echo,
     mark_installed,
     offer_redis,
     report_expired,
     report_killed,
+    require,
     supervise,
 )
 from ._later import has_expired, keep_scheduling, later, put_aside, start_scheduler
@@ -37,28 +39,34 @@ from ._unknown import put_back
 
 __all__ = ["install"]
 
+_NEEDS = (
+    *("work", "_start_scheduler", "perform_job", "cleanup_execution", "handle_execution_ended"),
+    *("handle_exception", "handle_job_failure", "handle_work_horse_killed"),
+)
 _RUNS = "frequent_failure_runs"
 _unknown: UnknownJobs | None = None
 # The work horse tells its worker, which must not import jobs to find out.
 _runs_a_decorated_job: Any = bytearray(1)
 
 
-def install(*, keep_unknown: Duration | None = KEEP_UNKNOWN) -> None:
+def install(*, default: Default = None, keep_unknown: Duration | None = KEEP_UNKNOWN) -> None:
     """Let the decorators on jobs see and steer RQ's retries, in every worker of this process."""
     global _unknown
+    require("rq", "2.3", "3.1", Worker, *_NEEDS)
     mark_installed("rq")
+    _RqRun.defaults = Defaults(default)
     first, _unknown = _unknown is None, UnknownJobs(keep_unknown, short_lived=True)
     if first:
-        _patch(BaseWorker, "work", _work)
-        _patch(BaseWorker, "_start_scheduler", start_scheduler)
+        _patch(Worker, "work", _work)
+        _patch(Worker, "_start_scheduler", start_scheduler)
         _patch(RQScheduler, "work", keep_scheduling)
-        _patch(BaseWorker, "perform_job", _perform_job)
-        _patch(BaseWorker, "_finalize_failure", _finalize_failure)
-        _patch(BaseWorker, "handle_work_horse_killed", _on_horse_killed)
+        _patch(Worker, "perform_job", _perform_job)
+        _patch(Worker, "handle_work_horse_killed", _on_horse_killed)
         _patch(Queue, "run_job", _run_in_place)
 
 
 def _patch(owner: type, name: str, around: Callable[..., Any]) -> None:
+    owner = next(base for base in owner.__mro__ if name in vars(base))
     original = getattr(owner, name)
 
     @functools.wraps(original)
@@ -81,6 +89,14 @@ def _work(original: Any, *args: Any, **kwargs: Any) -> Any:
 def _perform_job(original: Any, worker: Any, job: Any, *args: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True
     _supervise(job, retries=True)
+    job._frequent_failure_place = (
+        *args,
+        *kwargs.values(),
+    )  # its queue, and from RQ 3 its execution
+    if "handle_exception" not in vars(worker):
+        # On the instance, to come before Sentry's patches and a subclass's methods.
+        for name, around in _ON_FAILURE.items():
+            setattr(worker, name, functools.partial(around, getattr(worker, name), worker))
     try:
         return original(worker, job, *args, **kwargs)
     finally:
@@ -124,7 +140,7 @@ def _start(job: Any, perform: Any, retries: bool) -> Run | None:
         run = job._frequent_failure = _RqRun(job, retries)
     except DeserializationError:  # `perform` is about to meet the same error
         return None
-    _runs_a_decorated_job[0] = is_decorated(run.function)
+    _runs_a_decorated_job[0] = run.defaults.cover(run.function)
     return run
 
 
@@ -135,7 +151,7 @@ class _RqRun(Run):
     short_lived = True
     time_limits = (JobTimeoutException,)
     postpone_cost = 0.025  # a fork for each
-    discarded = is_listed = is_postponed = False
+    discarded = is_listed = is_postponed = is_ended = False
     wait: float | None = None
     queue: str | None = None
 
@@ -197,58 +213,77 @@ def _name(job: Any) -> str:
     return f"{owner.__module__}.{owner.__qualname__}.{job.func_name}"
 
 
-def _finalize_failure(
-    original: Any, worker: Any, job: Any, queue: Any, execution: Any, exc_info: Any
-) -> None:
-    run: _RqRun | None = vars(job).pop("_frequent_failure", None)
-    if run is None:
-        original(worker, job, queue, execution, exc_info)
-    elif run.is_postponed and _is_put_aside(run, worker, job, queue, execution):
-        pass
-    elif run.discarded:
-        worker.cleanup_execution(job, pipeline := worker.connection.pipeline(), execution)
+def _on_execution_ended(original: Any, worker: Any, job: Any, *args: Any, **kwargs: Any) -> None:
+    """The first that RQ does about a failure. If we end the run here, it must do no more."""
+    original(job, *args, **kwargs)
+    run, error = getattr(job, "_frequent_failure", None), sys.exc_info()[1]
+    if run and error is not None and job._status == "failed":
+        run.is_ended = _end(run, error, worker, job, *job._frequent_failure_place)
+        if run.is_ended:
+            job._failure_callback = None
+
+
+def _end(run: _RqRun, error: BaseException, worker: Any, job: Any, queue: Any, *rest: Any) -> bool:
+    """Discard the job, or put it back with no retry spent. Return whether so."""
+    if run.discarded:
+        worker.cleanup_execution(job, pipeline := worker.connection.pipeline(), *rest)
         pipeline.execute()
         if not job.is_canceled:
             job.cancel()
         job.cleanup(job.failure_ttl or DEFAULT_FAILURE_TTL)  # a cancelled job would stay for ever
-    elif not _waits_for_a_deploy(run, exc_info[1], worker, job, queue, execution):
-        _steer_retry(worker, job, run)
-        if run.is_listed:
-            worker.log.addFilter(_quieten_failure_line)
-        try:
-            original(worker, job, queue, execution, exc_info)
-        except Exception as fault:
-            run.retry_was_lost(fault)
-            raise
-        finally:
-            worker.log.removeFilter(_quieten_failure_line)
-
-
-def _is_put_aside(run: _RqRun, worker: Any, job: Any, queue: Any, execution: Any) -> bool:
-    """RQ does not hear of a failure, so no callback or handler runs, and no retry is spent."""
-    if run.runs:
+        return True
+    if not run.is_postponed and (_unknown is None or run.function is not None):
+        return False
+    if run.runs:  # an unknown job may have been run by a newer worker
         job.meta[_RUNS] = run.runs
+    send = functools.partial(put_aside, worker, job, queue, rest)
     try:
-        put_aside(worker, job, queue, execution, run.wait or 0)
+        if not run.is_postponed:
+            return put_back(_unknown, run.name, error, job, send)
+        send(run.wait or 0)
     except Exception as fault:
         job.retries_left, run.wait, run.is_listed = 0, None, True
-        return not run.retry_was_lost(fault)
+        run.retry_was_lost(fault)
+        return False
     return True
 
 
-def _waits_for_a_deploy(
-    run: _RqRun, error: BaseException, worker: Any, job: Any, *rest: Any
-) -> bool:
-    if _unknown is None or run.function is not None:
-        return False
-    if run.runs:  # a newer worker has run it before
-        job.meta[_RUNS] = run.runs
-    return put_back(_unknown, run.name, error, worker, job, *rest)
+def _on_exception(original: Any, worker: Any, job: Any, *exc_info: Any) -> None:
+    run = getattr(job, "_frequent_failure", None)
+    if run and run.is_listed:
+        worker.log.addFilter(_quieten_failure_line)
+    try:
+        if not (run and run.is_ended):
+            original(job, *exc_info)
+    finally:
+        worker.log.removeFilter(_quieten_failure_line)
+
+
+def _on_failure(original: Any, worker: Any, job: Any, *args: Any, **kwargs: Any) -> None:
+    run: _RqRun | None = vars(job).pop("_frequent_failure", None)
+    if run is None:
+        original(job, *args, **kwargs)
+    elif not run.is_ended:
+        _steer_retry(worker, job, run)
+        try:
+            original(job, *args, **kwargs)
+        except Exception as fault:
+            run.retry_was_lost(fault)
+            raise
+
+
+_ON_FAILURE: dict[str, Callable[..., None]] = {
+    "handle_execution_ended": _on_execution_ended,
+    "handle_exception": _on_exception,
+    "handle_job_failure": _on_failure,
+}
 
 
 def _quieten_failure_line(record: Any) -> bool:
     """RQ logs a failure as text, so no hook could tell it from a bug's."""
-    return mark_as_echo(record) if "exception raised while executing" in str(record.msg) else True
+    return (
+        mark_as_echo(record) if "exception raised while executing" in record.getMessage() else True
+    )
 
 
 def _steer_retry(worker: Any, job: Any, run: _RqRun) -> None:

@@ -23,16 +23,18 @@ def later(job: Any, queue: Any, wait: float, pipeline: Any) -> None:
         due = datetime.fromtimestamp(math.ceil(time.time() + wait), timezone.utc)
         queue.schedule_job(job, due, pipeline=pipeline)
     else:
-        queue._enqueue_job(job, pipeline=pipeline, at_front=job.enqueue_at_front_on_retry)
+        at_front = getattr(job, "enqueue_at_front_on_retry", False)
+        queue._enqueue_job(job, pipeline=pipeline, at_front=at_front)
 
 
-def put_aside(worker: Any, job: Any, queue: Any, execution: Any, wait: float) -> None:
+def put_aside(worker: Any, job: Any, queue: Any, execution: tuple[Any, ...], wait: float) -> None:
     """End this execution with no result, and run the job later."""
     with worker.connection.pipeline() as pipeline:
-        worker.cleanup_execution(job, pipeline, execution)
+        worker.cleanup_execution(job, pipeline, *execution)
         later(job, queue, wait, pipeline)
         pipeline.execute()
-    worker._release_slot_safely(job)
+    if hasattr(worker, "_release_slot_safely"):  # RQ 2 has no rate limits
+        worker._release_slot_safely(job)
 
 
 def has_expired(job: Any) -> bool:

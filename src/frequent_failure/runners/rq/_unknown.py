@@ -3,30 +3,17 @@
 from importlib import import_module
 from typing import Any
 
-from .. import SINCE, UnknownJobs
-from ._later import put_aside
+from .. import SINCE
 
 
-def put_back(
-    unknown: UnknownJobs,
-    name: str,
-    error: BaseException,
-    worker: Any,
-    job: Any,
-    queue: Any,
-    execution: Any,
-) -> bool:
+def put_back(unknown: Any, name: str, error: BaseException, job: Any, send: Any) -> bool:
     """Schedule the job again if this worker lacks it and it may still wait. Return whether so."""
     if not (unknown and _is_unknown(job)):
         return False
-    since = unknown.since(job.meta.pop(SINCE, None))
-
-    def send(wait: float) -> None:
-        job.meta[SINCE] = since
-        put_aside(worker, job, queue, execution, wait)
-
+    job.meta[SINCE] = since = unknown.since(job.meta.get(SINCE))
     if unknown.put_back(name, since, error, send, id=job.id):
         return True
+    del job.meta[SINCE]
     job.retries_left = 0  # or each of its retries would wait as long, and be reported, again
     job.save()
     return False

@@ -8,11 +8,11 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
+import taskiq
 from taskiq import (
     AsyncBroker,
     BrokerMessage,
     SimpleRetryMiddleware,
-    SmartRetryMiddleware,
     TaskiqFormatter,
     TaskiqMessage,
     TaskiqMiddleware,
@@ -24,6 +24,8 @@ from taskiq.utils import maybe_awaitable
 from .. import (
     KEEP_UNKNOWN,
     SINCE,
+    Default,
+    Defaults,
     Duration,
     Run,
     Skipped,
@@ -34,22 +36,26 @@ from .. import (
     mark_installed,
     offer_redis,
     queues_of,
+    require,
 )
 from ._later import Later, comes_from
 
 __all__ = ["install"]
 
-_RETRIERS = (SimpleRetryMiddleware, SmartRetryMiddleware)
+_RETRIERS = (SimpleRetryMiddleware, getattr(taskiq, "SmartRetryMiddleware", SimpleRetryMiddleware))
 _REQUEUES = "X-Taskiq-requeue"  # the label in which `Context.requeue` counts
 
 
-def install(broker: AsyncBroker, *, keep_unknown: Duration | None = KEEP_UNKNOWN) -> None:
+def install(
+    broker: AsyncBroker, *, default: Default = None, keep_unknown: Duration | None = KEEP_UNKNOWN
+) -> None:
     """Let the decorators on this broker's tasks see and steer Taskiq's retries."""
+    require("taskiq", "0.12", "0.13", broker, "formatter", "find_task", "middlewares")
     mark_installed("taskiq")
-    unknown = UnknownJobs(keep_unknown)
+    unknown, defaults = UnknownJobs(keep_unknown), Defaults(default)
     if (ours := _ours(broker)) is None:
         broker.add_middlewares(ours := _Middleware(broker))
-    ours.unknown = unknown
+    ours.unknown, ours.defaults = unknown, defaults
     logging.getLogger("taskiq.receiver.receiver").addFilter(_unless_skipped)
 
 
@@ -80,6 +86,7 @@ def _filter(retrier: Any, task: Any) -> Any:
 
 class _Middleware(TaskiqMiddleware):
     unknown: UnknownJobs
+    defaults: Defaults
     _seen = 0
 
     def __init__(self, broker: Any) -> None:
@@ -90,7 +97,7 @@ class _Middleware(TaskiqMiddleware):
 
     def startup(self) -> None:
         for name, task in self.broker.get_all_tasks().items():
-            for queue in queues_of(task.original_func):
+            for queue in queues_of(task.original_func, self.defaults):
                 if not _can_route(self.broker, queue):
                     raise ValueError(
                         f"{name} sends its retries to the queue {queue!r}, but this "
@@ -203,7 +210,7 @@ class _TaskiqRun(Run):
         function = self._task and self._task.original_func
         args = tuple(message.args)
         super().__init__(function, message.task_name, message.task_id, args, message.kwargs)
-        self.message = message
+        self.message, self.defaults = message, middleware.defaults
         self._retries_before = message.labels.get("_retries", 0)
         self._requeues_before = message.labels.get(_REQUEUES)
 

@@ -1,0 +1,50 @@
+"""Rules that `install(default=...)` gives every job, after the job's own."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any, TypeAlias, TypeVar
+
+from .._rules.rules import Rule, Transient
+from .function import rules_of
+
+F = TypeVar("F", bound=Callable[..., Any])
+Default: TypeAlias = Callable[..., Any] | Iterable[Callable[..., Any]] | None
+
+# `functools.wraps` copies this outward, so it shows through other decorators.
+_LEFT_OUT = "__frequent_failure_no_default__"
+
+
+def no_default(function: F) -> F:
+    """Leave this job out of `install(default=...)`. It goes below the runner's decorator."""
+    setattr(function, _LEFT_OUT, True)
+    return function
+
+
+class Defaults:
+    def __init__(self, default: Default = None) -> None:
+        given = [] if default is None else default if isinstance(default, Iterable) else [default]
+        self._rules = [rule for decorator in given for rule in _rules_in(decorator)]
+
+    def __bool__(self) -> bool:
+        return bool(self._rules)
+
+    def rules_for(self, function: object) -> list[Rule]:
+        return [] if function is None or hasattr(function, _LEFT_OUT) else self._rules
+
+    def cover(self, function: object) -> bool:
+        """Whether the job has any rule, of its own or by default."""
+        return bool(self.rules_for(function) or rules_of(function))
+
+
+def _rules_in(decorator: Any) -> list[Rule]:
+    def job() -> None: ...
+
+    rules = (
+        rules_of(decorator(job)) if callable(decorator) and not isinstance(decorator, type) else []
+    )
+    if not rules:
+        raise TypeError(f"default must be a rule such as transient(), or a list, not {decorator!r}")
+    if any(rule.upstream for rule in rules):
+        raise TypeError("a default rule cannot name an upstream: name it on the jobs that call it")
+    # Nobody has said that these jobs are safe to run twice.
+    return [replace(rule, asks=False) if isinstance(rule, Transient) else rule for rule in rules]
