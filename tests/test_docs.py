@@ -45,6 +45,7 @@ def test_a_pages_code_runs(page, tmp_path):
 def test_a_pages_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / (path or page.name)
+        assert target.exists(), path
         headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
         assert not anchor or anchor in [h.replace("`", "").replace(" ", "-") for h in headings]
 

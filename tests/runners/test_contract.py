@@ -2,6 +2,7 @@
 
 import os
 import signal
+from importlib.metadata import version
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -49,7 +50,9 @@ ROWS = {
 
 
 def rows_for(runner):
-    return {k: row for k, row in ROWS.items() if runner in HAS_FILTERS or "filter" not in k}
+    # Before 0.13 a Taskiq task has no filter of its own.
+    has_filters = runner in HAS_FILTERS and (runner, version(runner)[:4]) != ("taskiq", "0.12")
+    return {k: row for k, row in ROWS.items() if has_filters or "filter" not in k}
 
 
 @pytest.fixture(scope="module", params=each(SET_UPS, others=OTHER_BROKERS))

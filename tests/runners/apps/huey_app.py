@@ -12,7 +12,8 @@ jobs.start_sentry(HueyIntegration())
 jobs.CONTROL += [RetryTask, CancelExecution]
 del jobs.JOBS["routed"]  # refused as it is declared
 
-huey = RedisHuey(url=jobs.REDIS, store_intermediate_errors=False)
+huey = RedisHuey(url=jobs.REDIS)
+huey.store_intermediate_errors = False
 huey.pre_execute("theirs")(lambda task: jobs.hit(f"theirs-{task.args[0]}"))
 tasks = {}
 

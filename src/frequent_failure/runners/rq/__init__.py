@@ -99,7 +99,12 @@ def _perform_job(original: Any, worker: Any, job: Any, *args: Any, **kwargs: Any
             setattr(worker, name, functools.partial(around, getattr(worker, name), worker))
     try:
         return original(worker, job, *args, **kwargs)
+    except Exception as fault:
+        if run := getattr(job, "_frequent_failure", None):
+            run.retry_was_lost(fault)
+        raise
     finally:
+        vars(job).pop("_frequent_failure", None)
         _runs_a_decorated_job[0] = False
 
 
@@ -260,16 +265,11 @@ def _on_exception(original: Any, worker: Any, job: Any, *exc_info: Any) -> None:
 
 
 def _on_failure(original: Any, worker: Any, job: Any, *args: Any, **kwargs: Any) -> None:
-    run: _RqRun | None = vars(job).pop("_frequent_failure", None)
-    if run is None:
-        original(job, *args, **kwargs)
-    elif not run.is_ended:
+    run = getattr(job, "_frequent_failure", None)
+    if run and not run.is_ended:
         _steer_retry(worker, job, run)
-        try:
-            original(job, *args, **kwargs)
-        except Exception as fault:
-            run.retry_was_lost(fault)
-            raise
+    if not (run and run.is_ended):
+        original(job, *args, **kwargs)
 
 
 _ON_FAILURE: dict[str, Callable[..., None]] = {
