@@ -113,7 +113,8 @@ def test_the_runners_own_record_names_the_real_cause(ran):
         record = ran.record(key)
         assert "HTTPError" in record
         assert "FrequentFailureError" not in record
-        assert "raise_for_status" in record or ran.runner in ("arq", "taskiq")  # they keep none
+        keeps_no_traceback = ran.runner in ("arq", "taskiq") or "NoneType: None" in record  # Huey 2
+        assert "raise_for_status" in record or keeps_no_traceback
 
 
 def test_each_hidden_failure_is_one_log_line(ran):
