@@ -16,8 +16,8 @@ from servers import RabbitServer, RedisServer
 
 JOBS, SECONDS = 600, 60
 WAYS = [
-    *("stock, 3 retries", "stock, endless retries", "pybreaker, endless retries"),
-    *("ours, with no upstream", "ours"),
+    *("stock, 3 retries", "stock, endless retries", "ours, with no upstream"),
+    *("pybreaker, endless retries", "ours"),
 ]
 
 
@@ -74,8 +74,9 @@ def meet(way):
 
 
 def holding():
-    with ThreadPoolExecutor(len(WAYS)) as pool:  # they mostly sleep
-        runs = dict(zip(WAYS, pool.map(meet, WAYS), strict=True))
+    with ThreadPoolExecutor(3) as pool:  # these mostly wait on the dead upstream
+        runs = dict(zip(WAYS[:3], pool.map(meet, WAYS[:3]), strict=True))
+    runs |= {way: meet(way) for way in WAYS[3:]}
     print("| | Dead jobs | Calls to the dead upstream | Events | Another job's wait | All done |")
     for way, run in runs.items():
         last = "" if run.dead else f"{max(run.done) - SECONDS:.0f} s"

@@ -78,9 +78,10 @@ class Health(NamedTuple):
 
     def wait(self, now: float, waiting: int, cost: float, chance: float) -> float:
         """For a job that takes `cost` seconds to put back. `chance` is random, from 0 to 1."""
-        age = now - self.down_since if self.down_since else 0
-        # Putting all of them back once then takes a sixth of that time.
-        cycle = max(2, 6 * cost * waiting, min(age / 20, 300))
+        age = now - (self.down_since or min(self.changed or now, now))
+        # Putting all of them back takes a sixth of that time in the first minute, when a quick
+        # return matters most. It falls to a quarter of that, which allows for a slow machine.
+        cycle = max(2, 6 * cost * waiting * min(max(age / 60, 1), 4), min(age / 20, 300))
         if now < self.limited_until:
             return self.limited_until - now + cycle * chance
         return cycle * (0.8 + 0.4 * chance)
