@@ -1,5 +1,6 @@
 """Outages, on a simulated runner and a fake clock."""
 
+import functools
 import heapq
 import itertools
 import logging
@@ -234,7 +235,7 @@ def test_any_history_keeps_the_rules(history):
         before, now = health, now + seconds
         if step == "fail":
             health = health.failed(now, call, "job", "503", last_success=0)
-            failing.add(call)
+            failing |= {call} - set(health.suspects)
         elif step == "succeed":
             health, failing, probes, alerts = health.succeeded(now, 0), set(), [], []
         elif step == "probe":
@@ -249,3 +250,58 @@ def test_any_history_keeps_the_rules(history):
         assert all(later - one >= 3600 for one, later in itertools.pairwise(alerts))
         assert all(alert >= health.down_since + 300 for alert in alerts)
         assert Health.loads(health.dumps()) == health
+
+
+def test_two_rules_that_name_one_upstream_share_its_probe(runner):
+    job = retry_on(KeyError, upstream="a")(transient(Flaky, upstream="a")(service := Service()))
+    for _ in range(10):
+        runner.send(job)
+    runner.work(10)
+    service.fails = lambda: False
+    runner.work(20)
+    assert len(runner.done) == 10
+
+
+@pytest.mark.parametrize("swallows", [False, True])
+def test_a_decorator_sees_a_skip_as_a_failure(runner, failures, swallows):
+    inner, cleaned = transient(Exception, upstream="a")(Service()), []
+
+    @functools.wraps(inner)
+    def job():
+        try:
+            inner()
+        except Exception:
+            cleaned.append(True)
+            if not swallows:
+                raise
+
+    for _ in range(7):
+        runner.send(job)
+    runner.work(0.5)
+    assert (len(cleaned), outcomes(failures.events)) == (7, ["gave_up"] * 2 * swallows)
+
+
+def test_retry_after_holds_nothing_past_hold_for(runner):
+    work = scripted(answer(503, **{"retry-after": "600"}))
+    for _ in range(30):
+        runner.send(transient(upstream=Upstream("a", hold_for=3600))(work))
+    runner.work(3 * 3600)
+    assert len(runner.dead) == 30
+
+
+def test_a_job_that_cannot_be_skipped_backs_off(runner):
+    helper = transient(Flaky, upstream="a")(service := Service())
+    for _ in range(20):
+        runner.send(lambda: helper())
+    runner.work(600)
+    assert (service.calls < 20 * 15, runner.dead) == (True, [])
+
+
+def test_a_batch_of_poison_jobs_dies_once_others_succeed(runner):
+    job = transient(Flaky, upstream="a")(Service(lambda is_poison: is_poison))
+    for _ in range(30):
+        runner.send(job, True)
+    for minutes in range(1, 20):
+        runner.send(job, False, delay=minutes * 60)
+    runner.work(1200)
+    assert (len(runner.dead), len(runner.done)) == (30, 19)

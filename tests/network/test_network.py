@@ -161,6 +161,8 @@ def with_attributes(*args, **attributes):
         (with_attributes(ConnectionResetError()), True),
         (with_attributes(inner=ConnectionResetError()), True),
         (with_attributes(inner=KeyError()), False),
+        (with_attributes(status_code=500, data=None, body=None), False),
+        (with_attributes([KeyError(), ConnectionResetError()]), False),
     ],
 )
 def test_an_sdk_that_we_have_never_seen(error, is_transient):

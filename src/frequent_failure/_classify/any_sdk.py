@@ -13,14 +13,15 @@ _FRAMEWORKS = frozenset(
 _STATUS = ("status_code", "http_status", "response_code", "status")
 _REPLIES = ("response", "resp", "meta")
 # An error that has one of these beside its status has been to a server and back.
-_TRACES = frozenset({"body", "http_body", "response_body", "uri", "url", "data"})
+_TRACES = frozenset({"body", "http_body", "response_body", "uri", "url"})
 
 
 def classify(error: BaseException) -> Classification:
     if _FRAMEWORKS.isdisjoint(map(package_of, type(error).__mro__)):
         kept = {name.lstrip("_").rpartition("__")[2]: v for name, v in vars(error).items()}
         replies = [reply for name in _REPLIES if _is_a_clients(reply := kept.get(name))]
-        for reply in (*replies, *[error] * (not _TRACES.isdisjoint(kept))):
+        has_trace = any(kept.get(name) is not None for name in _TRACES) or bool(kept.get("headers"))
+        for reply in (*replies, *[error] * has_trace):
             if status := _status(reply):
                 return response(status, _headers(reply) or _headers(error), error)
     return Classification(False, _held(error))
@@ -48,8 +49,12 @@ def _held(error: BaseException) -> BaseException | None:
         return error.__cause__
     # `from None` says that what is in the arguments is only there to be read.
     for value in (*vars(error).values(), *error.args * (not error.__suppress_context__)):
-        if isinstance(value, (tuple, list)) and value:
-            value = value[-1]
+        if isinstance(value, (tuple, list)) and 0 < len(value) <= 20:
+            # One for each try, but not a batch's different errors.
+            is_one = all(isinstance(each, BaseException) for each in value)
+            value = (
+                value[-1] if is_one and len({(type(e), str(e)[:40]) for e in value}) == 1 else None
+            )
         if isinstance(value, BaseException):
             return value
     return None

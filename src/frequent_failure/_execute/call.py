@@ -18,6 +18,7 @@ from .._rules.rules import Rule
 from .._sentry import sdk
 from .executor import Executor
 from .function import DecoratedFunction, layers_of, rule_for, rules_of
+from .gate import UpstreamDownError
 from .run import Run
 from .supervision import Supervision
 
@@ -79,6 +80,7 @@ class Call(Executor):
         with log_and_suppress("matching an error"):
             below = failure_of(raised, self.since)
             is_taken = below and below.rule in rules_of(function.original)  # by a nearer rule
+            is_taken = is_taken or isinstance(raised, UpstreamDownError)
             if not is_taken and (rule := rule_for(function.rules, raised)) is not None:
                 failure = self.failure_for(raised, function.name, rule, args, kwargs)
                 failure.function, failure.run = function, run_around(self.outer)

@@ -14,11 +14,9 @@ from .function import DecoratedFunction, rule_for
 
 
 class UpstreamDownError(Exception):
+    """Carries a job that was not run out to its runner. Decorators clean up as for any failure."""
+
     __module__ = "frequent_failure"
-
-
-class Skipped(BaseException):
-    """Carries a job that was not run out to its runner, past decorators that catch `Exception`."""
 
 
 def gated(function: DecoratedFunction) -> Callable[..., Any]:
@@ -60,12 +58,14 @@ def _enter(function: DecoratedFunction, args: Any, kwargs: Any) -> dict[Rule, Us
     supervision: Any = run_around(call.outer)
     if supervision and supervision.run.can_postpone and call.is_the_job(supervision):
         for rule, use in uses.items():
-            with log_and_suppress("asking after an upstream"):
-                if not use.admits(str(supervision.run.id)):
-                    error = UpstreamDownError(f"{use.name} is down or held")
-                    failure = Failure(error, function.name, rule, use=use, is_upstreams_fault=True)
-                    mark(skipped := Skipped(error), failure)
-                    raise skipped
+            if not supervision.admits(use):
+                error = UpstreamDownError(f"{use.name} is down or held")
+                failure = Failure(error, function.name, rule, args, kwargs, supervision.run.id)
+                failure.use, failure.is_upstreams_fault = use, True
+                failure.function, failure.run, supervision.skipped = function, supervision, failure
+                mark(error, failure)
+                raise error
+        supervision.skipped = None
     return uses
 
 

@@ -2,25 +2,27 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any
 
 from .._base.chains import chain, leaves, printed_cause
 from .._base.coroutines import drive, result_of, throw
 from .._base.log import log_and_suppress
-from .._base.text import name_of
 from .._classify.runners import is_control_flow
-from .._error.failure import QUIET, Failure, clock
+from .._error.failure import QUIET, Failure, State, clock
 from .._error.marks import failure_of, failures_of, mark
 from .._error.wrapper import unwrap
 from .._report import check_ins, deferred, outcomes, safety_net
 from .._report.deaths import report_killed
 from .._report.scope import current, run_around
+from .._report.upstreams import Use
 from .._rules.rules import DiscardOn, Rule, Transient, implied_transient
 from .._sentry import sdk
+from .._sentry.events import Report
 from .executor import Executor
 from .function import rule_for, rules_of
-from .gate import Skipped, UpstreamDownError
+from .gate import UpstreamDownError
 from .run import Run
 
 
@@ -28,6 +30,9 @@ class Supervision(Executor):
     """The `with` block around one run. `supervise` uses it, and so can a runner's own hooks."""
 
     is_run = True
+    #: The failure that the gate raised in place of running the job.
+    skipped: Failure | None = None
+    _asked: Mapping[str, bool] = MappingProxyType({})
     _will_rerun = False
     _raised: BaseException | None = None
     _failure: Failure | None = None
@@ -43,6 +48,11 @@ class Supervision(Executor):
     def __exit__(self, *_: object) -> None:
         current.set(self.outer)
         self.over = True
+        if self.skipped and self.skipped.state is State.OPEN:
+            why = "was not run while its upstream was down, and a decorator kept it from waiting"
+            safety_net.release(self.skipped)
+            outcomes.end(self.skipped, Report("gave_up", why))
+            self._flush()
         if self.run.short_lived:
             check_ins.run_was_quiet.set(self._failure is not None and self._failure.state in QUIET)
         if deferred.waiting or safety_net.unresolved:
@@ -50,11 +60,18 @@ class Supervision(Executor):
                 deferred.finish(self, self._raised, self._failure)
                 if safety_net.run_ended(self, self._will_rerun):
                     self._flush()
-        self._raised = self._failure = None
+        self._raised = self._failure = self.skipped = None
 
     @staticmethod
     def current() -> "Supervision | None":
         return run_around(current.get())  # type: ignore[return-value]
+
+    def admits(self, use: Use) -> bool:
+        """Asked once for each name, or one rule would take the probe and the next refuse it."""
+        if use.name not in self._asked:
+            with log_and_suppress("asking after an upstream"):
+                self._asked = {**self._asked, use.name: use.admits(str(self.run.id))}
+        return self._asked.get(use.name, True)
 
     def lists(self, error: BaseException) -> bool:
         return self._default_for(error) is not None
@@ -95,9 +112,6 @@ class Supervision(Executor):
         run = self.run
         self._failure = failure = self.failure_for(raised, run.name, rule, run.args, run.kwargs)
         failure.id = run.id
-        if isinstance(raised, Skipped):
-            failure.error = raised.args[0]
-            failure.cause = name_of(UpstreamDownError)
         check_ins.watch()
         return failure
 
@@ -114,7 +128,8 @@ class Supervision(Executor):
         ):
             return None
         failure.attempt = 0  # it spends none
-        return float(failure.use.postpone(str(run.id), run.postpone_cost))
+        has_gate = failure.use.name in self._asked
+        return float(failure.use.postpone(str(run.id), run.postpone_cost, has_gate))
 
     async def _pass_on(self, raised: BaseException) -> BaseException:
         """No rule lists it. But it may tell how the job, and its helpers' failures, have ended."""
@@ -161,7 +176,9 @@ class Supervision(Executor):
 
         self._will_rerun, self.run._on_lost_retry = True, on_lost_retry
         if wait is not None and not failure.attempt:
-            outcomes.postpone(failure, wait, was_run := not isinstance(self._raised, Skipped))
+            outcomes.postpone(
+                failure, wait, was_run := not isinstance(failure.error, UpstreamDownError)
+            )
             if was_run:  # a probe may have sent the alert
                 self._flush()
         elif outcomes.hide(failure, wait):

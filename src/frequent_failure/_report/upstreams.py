@@ -102,7 +102,7 @@ class Use(NamedTuple):
         tracker, now = _tracker(self.name), time.time()
         health = tracker.read(now)
         if not health.holds(now, self.upstream.hold_for):
-            return now >= health.limited_until
+            return bool(health.down_since) or now >= health.limited_until
         return tracker.change(now, lambda health: health.probed(now, call)) is not None
 
     def succeeded(self, job: str) -> None:
@@ -131,12 +131,13 @@ class Use(NamedTuple):
         if before and not before.down_since and tracker.health.down_since:
             log.warning("%s is down, so its jobs wait: %s", *map(one_line, (self.name, cause)))
         self._alert(tracker, failure, now)
-        return bool(limit and not was_limited) or tracker.health.holds(now, self.upstream.hold_for)
+        is_limited = bool(limit) and not (was_limited or tracker.health.down_since)
+        return is_limited or tracker.health.holds(now, self.upstream.hold_for)
 
-    def postpone(self, call: str, cost: float) -> float:
+    def postpone(self, call: str, cost: float, has_gate: bool) -> float:
         """Count the job as waiting, and return for how long."""
         tracker, now = _tracker(self.name), time.time()
-        wait = tracker.read(now).wait(now, tracker.waiting, cost, random.random())
+        wait = tracker.read(now).wait(now, tracker.waiting, cost, has_gate, random.random())
         tracker.hold(call, now + wait + _GRACE)
         return wait
 

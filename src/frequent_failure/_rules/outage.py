@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 JOBS_IN_A_ROW = 5
 ALERT_EVERY = 3600
-_REMEMBERED = 2 * JOBS_IN_A_ROW
+_REMEMBERED = 100
 
 
 class Health(NamedTuple):
@@ -18,6 +18,8 @@ class Health(NamedTuple):
     #: The different calls that have failed since the last success, and the jobs' names.
     failing: tuple[str, ...] = ()
     jobs: tuple[str, ...] = ()
+    #: Those that failed in an outage. If one fails again while others succeed, it is poison.
+    suspects: tuple[str, ...] = ()
     cause: str = ""
     down_since: float = 0
     next_probe: float = 0
@@ -39,10 +41,12 @@ class Health(NamedTuple):
         return cls(**known)
 
     def failed(self, now: float, call: str, job: str, cause: str, last_success: float) -> "Health":
+        if call in self.suspects and not self.down_since:
+            return self
         failing = _remember(self.failing, call)
         state = self._replace(failing=failing, jobs=_remember(self.jobs, job), cause=cause)
         # One that fails only some of its calls has such runs too, but seldom twice as long.
-        needed = JOBS_IN_A_ROW if now - last_success > 1 else _REMEMBERED
+        needed = JOBS_IN_A_ROW if now - last_success > 1 else 2 * JOBS_IN_A_ROW
         if self.down_since or len(failing) < needed:
             return state
         return state._replace(down_since=now, next_probe=now + _probe_every(0), last_alert=0)
@@ -54,8 +58,9 @@ class Health(NamedTuple):
     def succeeded(self, now: float, waiting: int) -> "Health":
         if not self.down_since:
             return self._replace(failing=(), jobs=()) if self.failing else self
-        last_outage = self.down_since, now, waiting
-        return self._replace(failing=(), jobs=(), down_since=0, last_outage=last_outage)
+        suspects = tuple(dict.fromkeys(self.suspects + self.failing))[-_REMEMBERED:]
+        ended = self._replace(suspects=suspects, last_outage=(self.down_since, now, waiting))
+        return ended._replace(failing=(), jobs=(), down_since=0)
 
     def holds(self, now: float, hold_for: float) -> bool:
         """Whether it is down or held by hand, so that a job which fails on it spends no attempt."""
@@ -65,7 +70,9 @@ class Health(NamedTuple):
         """A different state if `call` may go through as the probe."""
         every = _probe_every(now - self.down_since)
         # A call that has failed lately may be poison, so others get the first chance.
-        due = max(self.next_probe + every * (call in self.failing), self.limited_until)
+        due = max(
+            self.next_probe + every * (call in self.failing + self.suspects), self.limited_until
+        )
         if not self.down_since or now < max(due, self.held_until):
             return self
         return self._replace(next_probe=now + every)
@@ -76,12 +83,14 @@ class Health(NamedTuple):
         is_due = self.down_since and now >= max(due, self.held_until)
         return self._replace(last_alert=now) if is_due else self
 
-    def wait(self, now: float, waiting: int, cost: float, chance: float) -> float:
+    def wait(self, now: float, waiting: int, cost: float, has_gate: bool, chance: float) -> float:
         """For a job that takes `cost` seconds to put back. `chance` is random, from 0 to 1."""
         age = now - (self.down_since or min(self.changed or now, now))
         # Putting all of them back takes a sixth of that time in the first minute, when a quick
         # return matters most. It falls to a quarter of that, which allows for a slow machine.
         cycle = max(2, 6 * cost * waiting * min(max(age / 60, 1), 4), min(age / 20, 300))
+        if not has_gate:  # it will run in full each time, so each wait doubles
+            cycle = max(cycle, min(age, 1800))
         if now < self.limited_until:
             return self.limited_until - now + cycle * chance
         return cycle * (0.8 + 0.4 * chance)

@@ -8,7 +8,7 @@ from .._base.text import discard_reason, traceback_of
 from .._classify.runners import mark_installed, register_control_flow, register_runner
 from .._execute.defaults import Default, Defaults
 from .._execute.function import queues_of
-from .._execute.gate import Skipped
+from .._execute.gate import UpstreamDownError
 from .._execute.run import Run
 from .._execute.supervision import Supervision, supervise
 from .._report.deaths import report_expired, report_killed
@@ -28,9 +28,9 @@ __all__ = [
     "DelayQueue",
     "Duration",
     "Run",
-    "Skipped",
     "Supervision",
     "UnknownJobs",
+    "UpstreamDownError",
     "discard_reason",
     "for_filter",
     "log_and_suppress",

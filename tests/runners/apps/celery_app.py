@@ -14,6 +14,15 @@ jobs.CONTROL += [lambda: current_task.retry(countdown=0, throw=False), Reject]
 
 
 class Theirs(Task):
+    def apply_async(self, *args, **options):
+        """As a lock against duplicates does, it drops a copy of a running task that is no retry."""
+        is_copy = options.get("task_id") and options["task_id"] == self.request.id
+        return (
+            None
+            if is_copy and not options.get("retries")
+            else super().apply_async(*args, **options)
+        )
+
     def before_start(self, task_id, args, kwargs):
         jobs.hit(f"theirs-{args[0]}")
 

@@ -133,7 +133,10 @@ class _CeleryRun(Run):
             request, queue=queue, countdown=wait, retries=retries
         )
         if not request.is_eager:
-            again.apply_async()
+            if retries > request.retries:
+                again.apply_async()
+            else:
+                _later.resend(again)
             self._take_check_in()  # the retry carries it on
         return Retry(exc=error, when=wait, is_eager=request.is_eager, sig=again)
 

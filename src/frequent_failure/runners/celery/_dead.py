@@ -5,6 +5,7 @@ from typing import Any
 from kombu.utils.uuid import uuid
 
 from .. import log_and_suppress
+from ._later import resend
 
 _REPLAY = "frequent_failure_replay"
 
@@ -21,4 +22,4 @@ def park(task: Any, request: Any) -> None:
         fresh = {"task_id": uuid(), "retries": 0, "expires": None, "chord": None, "group_id": None}
         kept = {k: v for k, v in headers.items() if not k.startswith(("sentry-monitor", "headers"))}
         copy = task.signature_from_request(request, queue=queue, **fresh)
-        copy.apply_async(headers={**kept, _REPLAY: request.id})
+        resend(copy.set(headers={**kept, _REPLAY: request.id}))

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
+from celery import Task
 from kombu import Exchange, Queue
 from kombu.common import maybe_declare
 from kombu.utils.json import dumps
@@ -45,6 +46,11 @@ def enable(app: Any, request: Any) -> None:
     if not hasattr(app.amqp, WAITS):
         setattr(app.amqp, WAITS, True)
         app.amqp.send_task_message = send_task_message
+
+
+def resend(signature: Any) -> None:
+    """Past the task's own `apply_async`, to which a copy that is no retry may be a duplicate."""
+    Task.apply_async(signature.type, signature.args, signature.kwargs, **signature.options)
 
 
 class _Producer:

@@ -9,7 +9,6 @@ import inspect
 import mmap
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import sentry_sdk
@@ -170,10 +169,13 @@ class _RqRun(Run):
 
     @property
     def function(self) -> object:
-        with suppress(Exception):  # a job that this worker lacks
+        try:
             # With nothing to schedule a retry, the job's rules act as a helper's do: in process.
             return self._job.func if self._retries else None
-        return None
+        except JobTimeoutException:  # as its module was being imported
+            raise
+        except Exception:  # a job that this worker lacks
+            return None
 
     def count(self) -> int:
         self.runs += 1

@@ -28,9 +28,9 @@ from .. import (
     Defaults,
     Duration,
     Run,
-    Skipped,
     Supervision,
     UnknownJobs,
+    UpstreamDownError,
     for_filter,
     log_and_suppress,
     mark_installed,
@@ -61,7 +61,7 @@ def install(
 
 def _unless_skipped(record: logging.LogRecord) -> bool:
     """Taskiq would log a traceback each time that a job is put back unrun."""
-    return not (record.exc_info and isinstance(record.exc_info[1], Skipped))
+    return not (record.exc_info and isinstance(record.exc_info[1], UpstreamDownError))
 
 
 def _ours(broker: AsyncBroker) -> "_Middleware | None":
@@ -117,7 +117,7 @@ class _Middleware(TaskiqMiddleware):
 
     async def on_error(self, message: TaskiqMessage, result: Any, exception: BaseException) -> None:
         supervision: Any = Supervision.current()
-        if supervision and isinstance(exception, (Exception, Skipped)):
+        if supervision and isinstance(exception, Exception):
             supervision.run.message, supervision.run.result = message, result
             is_listed = supervision.takes(exception)
             error = await supervision.settle(exception)
