@@ -71,7 +71,10 @@ def _enter(function: DecoratedFunction, args: Any, kwargs: Any) -> dict[Rule, Us
 
 def _leave(function: DecoratedFunction, uses: dict[Rule, Use], error: Exception | None) -> None:
     with log_and_suppress("noting an upstream's answer"):
-        # A 404 is an answer too. Any other error may have come before the upstream was called.
-        if error is None or (root(error).status and rule_for(function.rules, error) not in uses):
-            for use in uses.values() if error is None or not root(error).transient else ():
-                use.succeeded(function.name)
+        if error is not None:
+            # A 404 is an answer too. Any other error may have come before the upstream was called.
+            answer = root(error)
+            if not answer.status or answer.transient or rule_for(function.rules, error) in uses:
+                return
+        for use in uses.values():
+            use.succeeded(function.name)

@@ -176,9 +176,8 @@ class Supervision(Executor):
 
         self._will_rerun, self.run._on_lost_retry = True, on_lost_retry
         if wait is not None and not failure.attempt:
-            outcomes.postpone(
-                failure, wait, was_run := not isinstance(failure.error, UpstreamDownError)
-            )
+            was_run = not isinstance(failure.error, UpstreamDownError)
+            outcomes.postpone(failure, wait, was_run)
             if was_run:  # a probe may have sent the alert
                 self._flush()
         elif outcomes.hide(failure, wait):

@@ -11,6 +11,7 @@ from helpers import (
     captured,
     is_wrapper,
     outcomes,
+    run_python,
     scripted,
 )
 from loopback import wait_for
@@ -192,3 +193,17 @@ def test_a_helper_that_gave_up_is_reported_unless_the_task_runs_again(
 
     job.apply()
     assert outcomes(events) == expected
+
+
+def test_install_imports_none_of_the_worker():
+    result = run_python("""
+        import sys, celery
+        from frequent_failure.runners.celery import install
+        install(app := celery.Celery())
+        @app.task
+        def job(): ...
+
+        app.finalize()
+        print("celery.worker" in sys.modules)
+    """)
+    assert result.stdout == "False\n", result.stderr

@@ -2,12 +2,10 @@
 
 import functools
 import logging
-from traceback import walk_tb
 from typing import Any
 
-from celery import Celery, Task, current_task, signals, states
-from celery.exceptions import Ignore, MaxRetriesExceededError, Reject, Retry, TaskRevokedError
-from celery.utils.time import get_exponential_backoff_interval
+from celery import Celery, Task, current_task, signals
+from celery.exceptions import Retry
 
 from ... import FrequentFailureError
 from .. import (
@@ -17,17 +15,15 @@ from .. import (
     Duration,
     Run,
     UnknownJobs,
-    discard_reason,
-    log_and_suppress,
     mark_installed,
     offer_redis,
     report_expired,
     require,
     supervise,
-    traceback_of,
 )
-from . import _chords, _dead, _kills, _later
+from . import _chords, _dead, _later
 from ._consumer import PutBack
+from ._run import CeleryRun
 
 __all__ = ["install"]
 
@@ -56,12 +52,12 @@ def install(
 
     class Registry(type(registry)):  # type: ignore[misc]
         def __setitem__(self, name: str, task: Task) -> None:
-            _supervise(task)
+            _supervise(app, task)
             super().__setitem__(name, task)
 
     registry.__class__ = Registry
     for task in registry.values():
-        _supervise(task)
+        _supervise(app, task)
     app.steps["consumer"].add(PutBack)
     signals.task_revoked.connect(_on_revoked)
     signals.worker_init.connect(functools.partial(_offer_redis, app), weak=False)
@@ -69,21 +65,18 @@ def install(
     logging.getLogger("celery.app.base").addFilter(_unless_we_delay)
 
 
-def _supervise(task: Task) -> None:
+def _supervise(app: Celery, task: Task) -> None:
     if hasattr(task, "_frequent_failure") or task.name.startswith("celery."):
         return
-    task._frequent_failure = True
+    task._frequent_failure = app  # `task.app` may be another
     # Inside `autoretry_for`, which would publish a retry before we had decided on one.
     slot = "_orig_run" if hasattr(task, "_orig_run") else "run"
     function = getattr(task, slot)
-    task._has_rules = lambda: task.app._frequent_failure_defaults.cover(function)
-    _kills.watch(task)
+    task._has_rules = lambda: app._frequent_failure_defaults.cover(function)
 
     def start(*args: Any, **kwargs: Any) -> Run | None:
         request = task.request
-        return (
-            None if request.called_directly else _CeleryRun(function, task, request, args, kwargs)
-        )
+        return None if request.called_directly else CeleryRun(function, task, request, args, kwargs)
 
     supervised = supervise(function, start)
 
@@ -100,152 +93,6 @@ def _supervise(task: Task) -> None:
         return run(*args, **kwargs)
 
     setattr(task, slot, functools.update_wrapper(run, supervised))
-
-
-def _listed(task: Task, option: str) -> tuple[type, ...]:
-    return tuple(getattr(task, option, ()))
-
-
-class _CeleryRun(Run):
-    def __init__(self, function: Any, task: Task, request: Any, args: Any, kwargs: Any) -> None:
-        super().__init__(function, task.name, request.id, args, kwargs)
-        self._task, self._request = task, request
-        self.defaults = task.app._frequent_failure_defaults
-
-    def count(self) -> int:
-        return int(self._request.retries) + 1
-
-    def retry(self, error: BaseException, wait: float, queue: str | None) -> Any:
-        return self._again(error, wait, queue, self._request.retries + 1)
-
-    def postpone(self, error: BaseException, wait: float) -> Any:
-        return self._again(error, wait, None, self._request.retries)
-
-    @property
-    def can_postpone(self) -> bool:
-        return not self._request.is_eager
-
-    def _again(self, error: BaseException, wait: float, queue: str | None, retries: int) -> Any:
-        # Not `task.retry(max_retries=...)`, whose limit sticks to the task for later jobs.
-        request = self._request
-        self._wait_in_the_broker()
-        again = self._task.signature_from_request(
-            request, queue=queue, countdown=wait, retries=retries
-        )
-        if not request.is_eager:
-            if retries > request.retries:
-                again.apply_async()
-            else:
-                _later.resend(again)
-            self._take_check_in()  # the retry carries it on
-        return Retry(exc=error, when=wait, is_eager=request.is_eager, sig=again)
-
-    def leave(self, error: BaseException, ask: bool) -> Any:
-        task = self._task
-        only = _listed(task, "autoretry_for")
-        if isinstance(error, _listed(task, "dont_autoretry_for")):
-            return None
-        if only:
-            if not isinstance(error, only):
-                return None
-        elif not ask or isinstance(error, tuple(task.throws)) or _was_refused(error):
-            return None
-        self._wait_in_the_broker()
-        try:
-            retry = task.retry(**{**self._retry_options(), "exc": error, "throw": False})
-        except Retry as raised:  # from a base class that ignores `throw`
-            retry = raised
-        except Reject as reject:  # the broker refused
-            raise reject.__context__ or reject from None
-        except Exception as raised:
-            if raised is not error:
-                raise
-            return None  # the budget is spent
-        if not self._request.is_eager:
-            self._take_check_in()
-        return retry
-
-    def _wait_in_the_broker(self) -> None:
-        if not self._request.is_eager:
-            _later.enable(self._task.app, self._request)
-
-    def _retry_options(self) -> dict[str, Any]:
-        """What `autoretry_for` would pass to `task.retry`."""
-        task = self._task
-        options = dict(getattr(task, "retry_kwargs", {}))
-        if backoff := getattr(task, "retry_backoff", False):
-            options["countdown"] = get_exponential_backoff_interval(
-                factor=int(max(1.0, float(backoff))),
-                retries=self._request.retries,
-                maximum=int(getattr(task, "retry_backoff_max", 600)),
-                full_jitter=getattr(task, "retry_jitter", True),
-            )
-        if hasattr(task, "_orig_run") and hasattr(task, "override_max_retries"):
-            options["max_retries"] = task.override_max_retries
-        return options
-
-    def stop(self, error: BaseException) -> None:
-        if hasattr(self._task, "_orig_run"):
-            self._request.called_directly = True  # so `autoretry_for` raises, and does not publish
-        _chords.answer_for(self._task.backend, self._request)
-
-    def discard(self, error: BaseException) -> Any:
-        reason = discard_reason(error)
-        task, request = self._task, self._request
-        if not request.is_eager:
-            with log_and_suppress(
-                "recording a discarded task"
-            ):  # `Ignore` alone would leave it PENDING
-                _chords.answer_for(self._task.backend, self._request)
-                task.backend.mark_as_failure(
-                    request.id,
-                    TaskRevokedError(reason),
-                    traceback_of(error),
-                    request=request,
-                    store_result=not request.ignore_result or task.store_errors_even_if_ignored,
-                    call_errbacks=False,
-                    state=states.REVOKED,
-                )
-        # Celery does neither of these for a task that is ignored.
-        with log_and_suppress("the task's after_return"):
-            task.after_return(states.REVOKED, error, request.id, request.args, request.kwargs, None)
-        if (check_in := self._take_check_in())["monitor_slug"]:
-            from sentry_sdk.crons import capture_checkin
-
-            capture_checkin(**check_in, status="ok")
-        return Ignore(reason)
-
-    def will_rerun(self, error: BaseException) -> bool:
-        if isinstance(error, Reject):
-            return bool(error.requeue and self._task.acks_late)
-        task = self._task
-        if isinstance(error, (Retry, Ignore, *_listed(task, "dont_autoretry_for"))):
-            return isinstance(error, Retry)
-        limit = getattr(task, "retry_kwargs", {}).get("max_retries", task.max_retries)
-        limit = getattr(task, "override_max_retries", limit)
-        has_budget = limit is None or self._request.retries < limit
-        return has_budget and isinstance(error, _listed(task, "autoretry_for"))
-
-    def ran_out(self, error: BaseException) -> bool:
-        return isinstance(error, MaxRetriesExceededError) and not self.will_rerun(error)
-
-    def gave_up(self) -> None:
-        _dead.park(self._task, self._request)
-
-    def expects(self, error: BaseException) -> bool:
-        return isinstance(error, tuple(self._task.throws))
-
-    def _take_check_in(self) -> dict[str, Any]:
-        """Keep Sentry's integration from failing the check-in that beat opened for this task."""
-        headers = self._request.headers or {}
-        headers.update(headers.pop("headers", None) or {})
-        slug = headers.pop("sentry-monitor-slug", None)
-        return {"monitor_slug": slug, "check_in_id": headers.get("sentry-monitor-check-in-id")}
-
-
-def _was_refused(error: BaseException) -> bool:
-    """Whether the task has asked for itself, with `self.retry`, and met a limit of its own."""
-    return any(frame.f_code is Task.retry.__code__ for frame, _ in walk_tb(error.__traceback__))
 
 
 def _offer_redis(app: Celery, sender: Any, **_: Any) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 from celery import bootsteps
 
 from .. import SINCE, log_and_suppress
+from . import _kills
 from ._later import eta_of, later, send_due, wait_left
 
 _POLL = 0.25
@@ -19,6 +20,10 @@ class PutBack(bootsteps.StartStopStep):  # type: ignore[misc]
 
     def __init__(self, consumer: Any, **_: Any) -> None:
         self._consumer = consumer
+        # Only now, since Sentry misses a worker whose modules were imported before its `init`.
+        for task in consumer.app.tasks.values():
+            if hasattr(task, "_frequent_failure"):
+                _kills.watch(task)
         # The `task_unknown` signal comes too late, after the message is rejected.
         self._reject, consumer.on_unknown_task = consumer.on_unknown_task, self._on_unknown
         create = consumer.create_task_handler

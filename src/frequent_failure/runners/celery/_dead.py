@@ -11,7 +11,7 @@ _REPLAY = "frequent_failure_replay"
 
 
 def park(task: Any, request: Any) -> None:
-    name, headers = task.app._frequent_failure_dead_queue, request.headers or {}
+    name, headers = task._frequent_failure._frequent_failure_dead_queue, request.headers or {}
     if name is None or request.is_eager or _REPLAY in headers:  # or a replay would never end
         return
     with log_and_suppress("parking a dead task"):

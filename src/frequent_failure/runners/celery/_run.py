@@ -1,0 +1,156 @@
+"""One run of a Celery task."""
+
+from traceback import walk_tb
+from typing import Any
+
+from celery import Task, states
+from celery.exceptions import Ignore, MaxRetriesExceededError, Reject, Retry, TaskRevokedError
+from celery.utils.time import get_exponential_backoff_interval
+
+from .. import Run, discard_reason, log_and_suppress, traceback_of
+from . import _chords, _dead, _later
+
+
+def _listed(task: Task, option: str) -> tuple[type, ...]:
+    return tuple(getattr(task, option, ()))
+
+
+class CeleryRun(Run):
+    def __init__(self, function: Any, task: Task, request: Any, args: Any, kwargs: Any) -> None:
+        super().__init__(function, task.name, request.id, args, kwargs)
+        self._task, self._request = task, request
+        self.defaults = task._frequent_failure._frequent_failure_defaults
+
+    def count(self) -> int:
+        return int(self._request.retries) + 1
+
+    def retry(self, error: BaseException, wait: float, queue: str | None) -> Any:
+        return self._again(error, wait, queue, self._request.retries + 1)
+
+    def postpone(self, error: BaseException, wait: float) -> Any:
+        return self._again(error, wait, None, self._request.retries)
+
+    @property
+    def can_postpone(self) -> bool:
+        return not self._request.is_eager
+
+    def _again(self, error: BaseException, wait: float, queue: str | None, retries: int) -> Any:
+        # Not `task.retry(max_retries=...)`, whose limit sticks to the task for later jobs.
+        request = self._request
+        self._wait_in_the_broker()
+        again = self._task.signature_from_request(
+            request, queue=queue, countdown=wait, retries=retries
+        )
+        if not request.is_eager:
+            if retries > request.retries:
+                again.apply_async()
+            else:
+                _later.resend(again)
+            self._take_check_in()  # the retry carries it on
+        return Retry(exc=error, when=wait, is_eager=request.is_eager, sig=again)
+
+    def leave(self, error: BaseException, ask: bool) -> Any:
+        task = self._task
+        only = _listed(task, "autoretry_for")
+        if isinstance(error, _listed(task, "dont_autoretry_for")):
+            return None
+        if only:
+            if not isinstance(error, only):
+                return None
+        elif not ask or isinstance(error, tuple(task.throws)) or _was_refused(error):
+            return None
+        self._wait_in_the_broker()
+        try:
+            retry = task.retry(**{**self._retry_options(), "exc": error, "throw": False})
+        except Retry as raised:  # from a base class that ignores `throw`
+            retry = raised
+        except Reject as reject:  # the broker refused
+            raise reject.__context__ or reject from None
+        except Exception as raised:
+            if raised is not error:
+                raise
+            return None  # the budget is spent
+        if not self._request.is_eager:
+            self._take_check_in()
+        return retry
+
+    def _wait_in_the_broker(self) -> None:
+        if not self._request.is_eager:
+            _later.enable(self._task.app, self._request)
+
+    def _retry_options(self) -> dict[str, Any]:
+        """What `autoretry_for` would pass to `task.retry`."""
+        task = self._task
+        options = dict(getattr(task, "retry_kwargs", {}))
+        if backoff := getattr(task, "retry_backoff", False):
+            options["countdown"] = get_exponential_backoff_interval(
+                factor=int(max(1.0, float(backoff))),
+                retries=self._request.retries,
+                maximum=int(getattr(task, "retry_backoff_max", 600)),
+                full_jitter=getattr(task, "retry_jitter", True),
+            )
+        if hasattr(task, "_orig_run") and hasattr(task, "override_max_retries"):
+            options["max_retries"] = task.override_max_retries
+        return options
+
+    def stop(self, error: BaseException) -> None:
+        if hasattr(self._task, "_orig_run"):
+            self._request.called_directly = True  # so `autoretry_for` raises, and does not publish
+        _chords.answer_for(self._task.backend, self._request)
+
+    def discard(self, error: BaseException) -> Any:
+        reason = discard_reason(error)
+        task, request = self._task, self._request
+        if not request.is_eager:
+            # `Ignore` alone would leave it PENDING.
+            with log_and_suppress("recording a discarded task"):
+                _chords.answer_for(self._task.backend, self._request)
+                task.backend.mark_as_failure(
+                    request.id,
+                    TaskRevokedError(reason),
+                    traceback_of(error),
+                    request=request,
+                    store_result=not request.ignore_result or task.store_errors_even_if_ignored,
+                    call_errbacks=False,
+                    state=states.REVOKED,
+                )
+        # Celery does neither of these for a task that is ignored.
+        with log_and_suppress("the task's after_return"):
+            task.after_return(states.REVOKED, error, request.id, request.args, request.kwargs, None)
+        if (check_in := self._take_check_in())["monitor_slug"]:
+            from sentry_sdk.crons import capture_checkin
+
+            capture_checkin(**check_in, status="ok")
+        return Ignore(reason)
+
+    def will_rerun(self, error: BaseException) -> bool:
+        if isinstance(error, Reject):
+            return bool(error.requeue and self._task.acks_late)
+        task = self._task
+        if isinstance(error, (Retry, Ignore, *_listed(task, "dont_autoretry_for"))):
+            return isinstance(error, Retry)
+        limit = getattr(task, "retry_kwargs", {}).get("max_retries", task.max_retries)
+        limit = getattr(task, "override_max_retries", limit)
+        has_budget = limit is None or self._request.retries < limit
+        return has_budget and isinstance(error, _listed(task, "autoretry_for"))
+
+    def ran_out(self, error: BaseException) -> bool:
+        return isinstance(error, MaxRetriesExceededError) and not self.will_rerun(error)
+
+    def gave_up(self) -> None:
+        _dead.park(self._task, self._request)
+
+    def expects(self, error: BaseException) -> bool:
+        return isinstance(error, tuple(self._task.throws))
+
+    def _take_check_in(self) -> dict[str, Any]:
+        """Keep Sentry's integration from failing the check-in that beat opened for this task."""
+        headers = self._request.headers or {}
+        headers.update(headers.pop("headers", None) or {})
+        slug = headers.pop("sentry-monitor-slug", None)
+        return {"monitor_slug": slug, "check_in_id": headers.get("sentry-monitor-check-in-id")}
+
+
+def _was_refused(error: BaseException) -> bool:
+    """Whether the task has asked for itself, with `self.retry`, and met a limit of its own."""
+    return any(frame.f_code is Task.retry.__code__ for frame, _ in walk_tb(error.__traceback__))

@@ -1,0 +1,79 @@
+"""One run of an RQ job."""
+
+from typing import Any
+
+from rq.timeouts import JobTimeoutException
+
+from .. import Run, UnknownJobs
+
+RUNS = "frequent_failure_runs"
+
+
+class RqRun(Run):
+    unknown: UnknownJobs | None = None
+    short_lived = True
+    time_limits = (JobTimeoutException,)
+    postpone_cost = 0.025  # a fork for each
+    discarded = is_listed = is_postponed = is_ended = False
+    wait: float | None = None
+    queue: str | None = None
+
+    def __init__(self, job: Any, retries: bool) -> None:
+        super().__init__(None, name_of(job), job.id, tuple(job.args), job.kwargs)
+        self._job, self._retries = job, retries
+        # Only a retry carries the count on, so a job that is repeated or requeued starts afresh.
+        self.runs: int = job.meta.pop(RUNS, 0)
+        if self.runs:
+            job.save_meta()
+
+    @property
+    def function(self) -> object:
+        try:
+            # With nothing to schedule a retry, the job's rules act as a helper's do: in process.
+            return self._job.func if self._retries else None
+        except JobTimeoutException:  # as its module was being imported
+            raise
+        except Exception:  # a job that this worker lacks
+            return None
+
+    def count(self) -> int:
+        self.runs += 1
+        return self.runs
+
+    def retry(self, error: BaseException, wait: float, queue: str | None) -> Any:
+        self._job.retries_left = max(self._job.retries_left or 0, 1)
+        self.wait, self.queue, self.is_listed = wait, queue, True
+        return error
+
+    def postpone(self, error: BaseException, wait: float) -> Any:
+        self.wait, self.is_postponed = wait, True
+        return error
+
+    @property
+    def can_postpone(self) -> bool:
+        return self._retries
+
+    def leave(self, error: BaseException, ask: bool) -> Any:
+        if not self.will_rerun(error):
+            return None
+        return self.retry(error, self._job.get_retry_interval(), None)
+
+    def will_rerun(self, error: BaseException) -> bool:
+        return bool(self._retries and self._job.should_retry)
+
+    def stop(self, error: BaseException) -> None:
+        self.is_listed = True
+        if self._job.retries_left:
+            self._job.retries_left = 0
+            self._job.connection.hset(self._job.key, "retries_left", 0)
+
+    def discard(self, error: BaseException) -> Any:
+        self.discarded = True
+        return error  # a job that returned would release its dependents
+
+
+def name_of(job: Any) -> str:
+    if job.instance is None:
+        return str(job.func_name)
+    owner = job.instance if isinstance(job.instance, type) else type(job.instance)
+    return f"{owner.__module__}.{owner.__qualname__}.{job.func_name}"
