@@ -77,8 +77,7 @@ class _Proxy(FrequentFailureError):
     def __str__(self) -> str:
         return str(own_attributes(self)["text"])
 
-    def __repr__(self) -> str:
-        return f"FrequentFailureError({str(self)!r})"
+    __repr__ = __str__
 
     def derive(self, members: Any) -> BaseException:
         """`except*` splits a group with this. Its parts stay as quiet as the whole."""

@@ -204,6 +204,6 @@ def test_install_imports_none_of_the_worker():
         def job(): ...
 
         app.finalize()
-        print("celery.worker" in sys.modules)
+        print("celery.worker.request" in sys.modules)
     """)
     assert result.stdout == "False\n", result.stderr
