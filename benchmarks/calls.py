@@ -152,6 +152,7 @@ def retrying():
 
     runs = []
     logging.disable()  # for all, since each logs differently
+    stamina.instrumentation.set_on_retry_hooks([])
     took = race(
         {
             "ours": retry_on(wait=0)(fails_twice),

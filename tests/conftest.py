@@ -65,3 +65,14 @@ def sink():
 def redis_server():
     with RedisServer() as server:
         yield server
+
+
+@pytest.fixture
+def lean(tmp_path_factory, monkeypatch):
+    """Hides large SDKs from child processes, where a plain `sentry_sdk.init` would import them all."""
+    folder = tmp_path_factory.mktemp("hidden")
+    for (
+        name
+    ) in "aiohttp anthropic botocore fastapi flask httpx httpx2 openai pymongo starlette".split():  # noqa: SIM905
+        (folder / f"{name}.py").write_text("raise ImportError")
+    monkeypatch.setenv("PYTHONPATH", str(folder))

@@ -112,7 +112,7 @@ def test_a_recipe(events, failures, upstream, request, host, script, runs, expec
 
 
 @each_ending
-def test_a_cron_script(sink, upstream, script, runs, expected):
+def test_a_cron_script(lean, sink, upstream, script, runs, expected):
     command = [
         sys.executable,
         EXAMPLES / "recipes/never_retried.py",
@@ -124,7 +124,7 @@ def test_a_cron_script(sink, upstream, script, runs, expected):
 
 
 @pytest.mark.xdist_group("rabbitmq-False")
-def test_the_django_shop(sink, upstream, tmp_path):
+def test_the_django_shop(lean, sink, upstream, tmp_path):
     names = {"BROKER_URL": RabbitServer.shared().new_url(), "PAYMENTS_URL": upstream.url}
     options = {"cwd": EXAMPLES / "shop", "env": {**os.environ, **names, "SENTRY_DSN": sink.dsn}}
     send = """

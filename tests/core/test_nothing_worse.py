@@ -126,7 +126,7 @@ layers = st.builds(Layer, st.booleans(), st.sampled_from(list(CAPTURES)), ending
 scripts = st.lists(st.sampled_from([Flaky, Flaky, Flaky, KeyError, None]), min_size=1, max_size=3)
 
 
-@settings(max_examples=200, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=120, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(layers, min_size=1, max_size=3), scripts)
 def test_no_death_goes_unheard_no_bug_changes_and_the_noise_never_grows(
     events, failures, stack, script

@@ -195,7 +195,7 @@ def test_forgetting_install_costs_no_retry_and_no_report(fleet):
     assert warnings == (4 if fleet.runner == "rq" else 1)  # once in each process
 
 
-@with_own_workers(runners=[runner for runner in RUNNERS if runner != "huey"])
+@with_own_workers(["early"], [runner for runner in RUNNERS if runner != "huey"])
 def test_a_retry_lands_in_its_queue(fleet):
     fleet.worker()
     fleet.send("routed", "routed", "503,200")
@@ -222,7 +222,7 @@ def test_a_retry_that_cannot_be_published_is_reported(fleet):
     assert "could not be published" in reports[0]["logentry"]["formatted"]
 
 
-@with_own_workers()
+@with_own_workers(["sdk2 logs"])
 def test_a_worker_killed_between_attempts_loses_neither_the_job_nor_its_count(fleet):
     worker = fleet.worker()
     fleet.send("slow", "slow", "503:5,503")

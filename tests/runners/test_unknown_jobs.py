@@ -11,7 +11,7 @@ def put_back(fleet):
     return fleet.log().count("has been unknown to its workers")
 
 
-@with_own_workers(others=OTHER_BROKERS)
+@with_own_workers(["logs"], others=OTHER_BROKERS)
 def test_a_new_job_outlives_the_old_worker_with_its_budget_whole(fleet):
     old = fleet.worker("old")
     fleet.send("new", "new", "503,200")
@@ -35,7 +35,7 @@ def test_a_new_job_outlives_the_old_worker_with_its_budget_whole(fleet):
     assert fleet.events() == []
 
 
-@with_own_workers()
+@with_own_workers(["early"])
 def test_old_and_new_workers_together_run_each_job_once(fleet):
     keys = [f"new{number}" for number in range(8)]
     fleet.worker("old hurry")
@@ -49,7 +49,7 @@ def test_old_and_new_workers_together_run_each_job_once(fleet):
     assert ([fleet.runs(key) for key in keys], fleet.events()) == ([1] * 8, [])
 
 
-@with_own_workers()
+@with_own_workers(["sdk2 logs"])
 def test_a_name_that_nobody_learns_is_reported_once_and_then_given_up(fleet):
     fleet.worker("old hurry impatient", KEEP="7", FREQUENT_FAILURE_LEDGER=fleet.redis.url)
     fleet.send("new", "first")
