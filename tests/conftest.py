@@ -69,7 +69,7 @@ def redis_server():
 
 @pytest.fixture
 def lean(tmp_path_factory, monkeypatch):
-    """Hides large SDKs from child processes, where a plain `sentry_sdk.init` would import them all."""
+    """Hides large SDKs from child processes, where `sentry_sdk.init` would import them all."""
     folder = tmp_path_factory.mktemp("hidden")
     for (
         name
