@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
+from .text import is_named
+
 MAX_LINKS = 100
 
 
@@ -29,7 +31,7 @@ def chain(
 
 def is_group(error: BaseException) -> bool:
     # By name, to take in the backport that Python 3.10 uses.
-    return any(base.__name__ == "BaseExceptionGroup" for base in type(error).__mro__)
+    return is_named(error, "BaseExceptionGroup")
 
 
 def leaves(error: BaseException) -> list[BaseException]:

@@ -12,6 +12,11 @@ def one_line(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def storable(text: str, limit: int) -> str:
+    """Cut short, and without the lone surrogates and NULs that a ledger cannot hold."""
+    return text[:limit].encode(errors="replace").decode().replace("\0", "?")
+
+
 def message_of(error: BaseException) -> str:
     try:
         return scrub(str(error))
@@ -31,6 +36,11 @@ def package_of(kind: type) -> str:
 def name_of(kind: type) -> str:
     module = kind.__module__
     return kind.__qualname__ if module == "builtins" else f"{module}.{kind.__qualname__}"
+
+
+def is_named(error: BaseException, *names: str) -> bool:
+    """Whether its class, or a base, has one of these names, whichever package that is from."""
+    return any(base.__name__ in names for base in type(error).__mro__)
 
 
 def traceback_of(error: BaseException) -> str:

@@ -10,6 +10,8 @@ _FRAMEWORKS = frozenset(
     {"aiohttp", "bottle", "django", "falcon", "fastapi", "flask", "litestar", "ninja", "pyramid"}
     | {"quart", "rest_framework", "sanic", "starlette", "webob", "werkzeug"}
 )
+# aiohttp's client shares its package with a server, whose errors hold no response.
+_ONLY_SERVERS = _FRAMEWORKS - {"aiohttp"}
 _STATUS = ("status_code", "http_status", "response_code", "status")
 _REPLIES = ("response", "resp", "meta")
 # An error that has one of these beside its status has been to a server and back.
@@ -28,10 +30,7 @@ def classify(error: BaseException) -> Classification:
 
 
 def _is_a_clients(reply: object) -> bool:
-    """aiohttp's client shares its package with a server, whose errors hold no response."""
-    return reply is not None and _FRAMEWORKS.difference({"aiohttp"}).isdisjoint(
-        map(package_of, type(reply).__mro__)
-    )
+    return reply is not None and _ONLY_SERVERS.isdisjoint(map(package_of, type(reply).__mro__))
 
 
 def _status(reply: object) -> int | None:

@@ -108,11 +108,6 @@ def _text_of(error: object) -> str:
     return f"{[*texts]} {error}"
 
 
-def is_named(error: BaseException, *names: str) -> bool:
-    """Whether its class, or a base, has one of these names. For clients that share a rule."""
-    return any(base.__name__ in names for base in type(error).__mro__)
-
-
 def proxy_reply(text: str) -> Classification:
     """A refused tunnel, its status only in the text. `http_status` is not told: the upstream
     never answered, so a proxy's 404 must not discard a job."""

@@ -140,6 +140,11 @@ def unwrap(error: BaseException) -> BaseException:
     return own_attributes(error)["original"] if isinstance(error, _Proxy) else error
 
 
+def unwrap_with_traceback(error: BaseException) -> BaseException:
+    """As `unwrap`, and the original gains the frames that its wrapper has passed through."""
+    return unwrap(error).with_traceback(error.__traceback__)
+
+
 def _restore(
     kind: type[FrequentFailureError],
     text: str,

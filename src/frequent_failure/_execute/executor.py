@@ -10,7 +10,7 @@ from .._base.log import log_and_suppress
 from .._base.records import Job
 from .._error.failure import Failure
 from .._error.marks import failure_of, mark
-from .._error.wrapper import unwrap, wrap
+from .._error.wrapper import unwrap_with_traceback, wrap
 from .._report import deferred, outcomes, safety_net
 from .._report.scope import Scope
 from .._rules.decide import Discard, Postpone, Retry, UseRunnerPolicy, decide, out_of_attempts
@@ -43,8 +43,7 @@ class Executor(Scope):
         """This scope's own failure, which takes the place of any helper's that led to it."""
         marks = (failure_of(link, self.since) for link in chain(raised, explicit_cause))
         helpers = list(dict.fromkeys(filter(None, marks)))
-        error = unwrap(raised).with_traceback(raised.__traceback__)
-        failure = Failure(error, name, rule, args, kwargs)
+        failure = Failure(unwrap_with_traceback(raised), name, rule, args, kwargs)
         for helper in helpers:
             safety_net.release(helper)
         outcomes.merge(failure, helpers)

@@ -12,7 +12,7 @@ from .._base.log import log_and_suppress
 from .._classify.runners import is_control_flow
 from .._error.failure import QUIET, Failure, State, clock
 from .._error.marks import failure_of, failures_of, mark
-from .._error.wrapper import unwrap
+from .._error.wrapper import unwrap, unwrap_with_traceback
 from .._report import check_ins, deferred, outcomes, safety_net
 from .._report.deaths import report_killed
 from .._report.scope import current, run_around
@@ -135,7 +135,7 @@ class Supervision(Executor):
         """No rule lists it. But it may tell how the job, and its helpers' failures, have ended."""
         run = self.run
         if failures_of(raised):  # an earlier job met it, and what was decided then does not hold
-            raised = unwrap(raised).with_traceback(raised.__traceback__)
+            raised = unwrap_with_traceback(raised)
             for each in (raised, *leaves(raised)):
                 mark(each, None)
         is_time_limit = isinstance(raised, run.time_limits)

@@ -7,6 +7,7 @@ from typing import Any
 
 from .._base.log import log_and_suppress
 from .._base.redaction import scrub
+from .._base.text import storable
 from .waits import Duration, seconds
 
 MAX_NAME = 200
@@ -48,5 +49,4 @@ class Upstream:
 
 def plain_name(name: str) -> str:
     """As it is stored: one name however it is typed, and with no secret in it."""
-    text = scrub(" ".join(name[: 10 * MAX_NAME].split())).lower()[:MAX_NAME]
-    return text.encode(errors="replace").decode().replace("\0", "?")
+    return storable(scrub(" ".join(name[: 10 * MAX_NAME].split())).lower(), MAX_NAME)

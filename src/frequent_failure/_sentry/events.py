@@ -8,7 +8,7 @@ from .._base.redaction import scrub
 from .._base.text import message_of
 from .._classify.origin import origin_of
 from .._error.failure import Failure
-from .._error.wrapper import CauseAsText, unwrap
+from .._error.wrapper import CauseAsText, unwrap_with_traceback
 from . import sdk
 
 # Sentry refuses an event over a megabyte, and a group may have thousands of members.
@@ -30,7 +30,7 @@ class Report(NamedTuple):
 def send(failure: Failure, report: Report, count: int = 1, is_thinned: bool = False) -> bool:
     """`count` is its place among this hour's like reports. Return whether the SDK took it."""
     shown = failure.error if report.shown is None else report.shown
-    error = unwrap(shown).with_traceback(shown.__traceback__)
+    error = unwrap_with_traceback(shown)
     job = scrub(failure.job)
     times = f"at least {count:,} times this hour"
     line = f"{job} {report.why}" + (f" ({times})" if count > 1 else "")

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from .._base.log import log
-from .._base.text import message_of
+from .._base.text import message_of, storable
 from .ledger import MAX_ROWS, Ledger, Tally
 
 T = TypeVar("T")
@@ -31,7 +31,7 @@ class LedgerWithFallback:
         self._windows: dict[str, tuple[float, int]] = {}
 
     def bump(self, windows: Mapping[str, float], by: int = 1) -> list[int]:
-        short, now = {_storable(key, 3 * _NAME): span for key, span in windows.items()}, time.time()
+        short, now = {storable(key, 3 * _NAME): span for key, span in windows.items()}, time.time()
         if self._pid != os.getpid():  # a forked child, whose lock may have been held as it forked
             self._start_afresh()
         # Counted here too, so that a flood stays thin if the shared ledger fails in the middle.
@@ -51,9 +51,9 @@ class LedgerWithFallback:
 
     def add(self, tally: Tally) -> None:
         short = tally._replace(
-            job=_storable(tally.job, _NAME),
-            cause=_storable(tally.cause, _NAME),
-            message=_storable(tally.message, _MESSAGE),
+            job=storable(tally.job, _NAME),
+            cause=storable(tally.cause, _NAME),
+            message=storable(tally.message, _MESSAGE),
         )
         self.ask(lambda shared: shared.add(short))
 
@@ -70,7 +70,3 @@ class LedgerWithFallback:
                 message_of(error),
             )
             return None
-
-
-def _storable(text: str, limit: int) -> str:
-    return text[:limit].encode(errors="replace").decode().replace("\0", "?")

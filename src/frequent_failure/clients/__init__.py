@@ -1,5 +1,6 @@
 """What `network` knows of each client, and the names to teach it another. See `docs/network.md`."""
 
+from .._base.text import is_named
 from .._classify.clients import (
     DEADLOCK,
     PERMANENT,
@@ -7,7 +8,6 @@ from .._classify.clients import (
     Classification,
     holder,
     is_from_a_client,
-    is_named,
     mentions,
     proxy_reply,
     register,

@@ -60,8 +60,7 @@ class _Attempt(Run):
         return signal if self.will_rerun(signal) else None
 
     def stop(self, error: BaseException) -> BaseException | None:
-        is_last = self.max_attempts is not None and self.count() >= self.max_attempts
-        return None if is_last else _like(error, str(error), non_retryable=True)
+        return None if self._is_last else _like(error, str(error), non_retryable=True)
 
     def discard(self, error: BaseException) -> BaseException:
         benign = exceptions.ApplicationErrorCategory.BENIGN
@@ -73,13 +72,17 @@ class _Attempt(Run):
             policy.non_retryable_error_types or ()
         ):
             return False
-        if self.max_attempts is not None and info.attempt >= self.max_attempts:
+        if self._is_last:
             return False
         if not info.schedule_to_close_timeout:
             return True
         wait = getattr(error, "next_retry_delay", None) or self._backoff()
         deadline = info.scheduled_time + info.schedule_to_close_timeout
         return datetime.now(timezone.utc) + wait + _MARGIN < deadline
+
+    @property
+    def _is_last(self) -> bool:
+        return self.max_attempts is not None and self.count() >= self.max_attempts
 
     def _backoff(self) -> timedelta:
         policy = self._policy

@@ -21,9 +21,7 @@ class PutBack(bootsteps.StartStopStep):  # type: ignore[misc]
     def __init__(self, consumer: Any, **_: Any) -> None:
         self._consumer = consumer
         # Only now, since Sentry misses a worker whose modules were imported before its `init`.
-        for task in consumer.app.tasks.values():
-            if hasattr(task, "_frequent_failure"):
-                _kills.watch(task)
+        _kills.watch(t for t in consumer.app.tasks.values() if hasattr(t, "_frequent_failure"))
         # The `task_unknown` signal comes too late, after the message is rejected.
         self._reject, consumer.on_unknown_task = consumer.on_unknown_task, self._on_unknown
         create = consumer.create_task_handler

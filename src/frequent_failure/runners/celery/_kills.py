@@ -2,7 +2,7 @@
 
 import logging
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -18,8 +18,9 @@ _ending: ContextVar[Any] = ContextVar("frequent_failure.celery", default=None)
 _killed_pids: deque[int] = deque(maxlen=100)
 
 
-def watch(task: Any) -> None:
-    task.Request = type("Request", (_Watched, symbol_by_name(task.Request)), {})
+def watch(tasks: Iterable[Any]) -> None:
+    for task in tasks:
+        task.Request = type("Request", (_Watched, symbol_by_name(task.Request)), {})
     signals.task_failure.connect(_on_failure)
     logging.getLogger("celery.worker.request").addFilter(_quieten_request)
     logging.getLogger("multiprocessing").addFilter(_quieten_pool)

@@ -57,7 +57,7 @@ class CeleryRun(Run):
         if only:
             if not isinstance(error, only):
                 return None
-        elif not ask or isinstance(error, tuple(task.throws)) or _was_refused(error):
+        elif not ask or self.expects(error) or _was_refused(error):
             return None
         self._wait_in_the_broker()
         try:

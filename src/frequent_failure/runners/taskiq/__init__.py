@@ -214,11 +214,11 @@ class _TaskiqRun(Run):
         self._retries_before = message.labels.get("_retries", 0)
         self._requeues_before = message.labels.get(_REQUEUES)
 
-    async def count(self) -> int:
+    def count(self) -> int:
         return int(self._retries_before) + 1
 
     async def retry(self, error: BaseException, wait: float, queue: str | None) -> Any:
-        return await self._again(wait, queue, await self.count())
+        return await self._again(wait, queue, self.count())
 
     async def postpone(self, error: BaseException, wait: float) -> Any:
         return await self._again(wait, None, int(self._retries_before))
@@ -253,5 +253,5 @@ class _TaskiqRun(Run):
     def will_rerun(self, error: BaseException) -> bool:
         return self.sent_again or self.message.labels.get(_REQUEUES) != self._requeues_before
 
-    async def discard(self, error: BaseException) -> Any:
+    def discard(self, error: BaseException) -> Any:
         return error  # stored as an error, so that a pipeline stops here
