@@ -67,12 +67,13 @@ def redis_server():
         yield server
 
 
+UNUSED_SDKS = "anthropic", "botocore", "fastapi", "flask", "httpx2", "openai", "pymongo"
+
+
 @pytest.fixture
 def lean(tmp_path_factory, monkeypatch):
     """Hides large SDKs from child processes, where `sentry_sdk.init` would import them all."""
     folder = tmp_path_factory.mktemp("hidden")
-    for (
-        name
-    ) in "aiohttp anthropic botocore fastapi flask httpx httpx2 openai pymongo starlette".split():  # noqa: SIM905
+    for name in UNUSED_SDKS:
         (folder / f"{name}.py").write_text("raise ImportError")
     monkeypatch.setenv("PYTHONPATH", str(folder))
