@@ -104,7 +104,9 @@ EVERY_DRIVER = OTHER_POSTGRES | MYSQL | KAFKA | {"pymongo", "pika", "paramiko"}
 TERMINATE = "SELECT pg_terminate_backend(pg_backend_pid())"
 
 add("refused", TRANSIENT, EVERY_DRIVER, lambda w, use: use(Target(w, w.refusing(), timeout=1)))
-add("reset", TRANSIENT, EVERY_DRIVER, served(reset, timeout=1))
+add("reset", TRANSIENT, EVERY_DRIVER - {"paramiko"}, served(reset, timeout=1))
+# An earlier reset races its greeting, and may be a bare `EOFError`, which `network` misses.
+add("reset after its greeting", TRANSIENT, {"paramiko"}, served(reply(b"", reset), timeout=1))
 add("no greeting", TRANSIENT, EVERY_DRIVER, served(listen_out, timeout=SHORT))
 add(
     "untrusted certificate",
