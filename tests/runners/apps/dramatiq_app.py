@@ -16,7 +16,8 @@ jobs.CONTROL += [lambda: dramatiq.Retry(delay=1), dramatiq.Retry]
 
 class Theirs(dramatiq.Middleware):
     def before_process_message(self, broker, message):
-        jobs.hit(f"theirs-{message.args[0]}")
+        if message.actor_name in jobs.JOBS:
+            jobs.hit(f"theirs-{message.args[0]}")
 
     def after_ack(self, broker, message):
         if "eta" not in message.options:
@@ -67,6 +68,15 @@ def send_expiring(name, *args):
     broker.get_actor(name).send_with_options(args=args, max_age=1400)
 
 
+@dramatiq.actor
+def call_back(message, error):
+    jobs.hit("called-back")
+
+
+def send_with_callback(name, *args):
+    broker.get_actor(name).send_with_options(args=args, on_failure=call_back)
+
+
 def record(message_id):
     found = client.get(f"dead:{message_id}") or client.get(f"acked:{message_id}")
     return found and found.decode()
@@ -74,5 +84,9 @@ def record(message_id):
 
 if __name__ == "__main__":
     jobs.serve_commands(
-        send=send, send_expiring=send_expiring, send_chain=send_chain, record=record
+        send=send,
+        send_with_callback=send_with_callback,
+        send_expiring=send_expiring,
+        send_chain=send_chain,
+        record=record,
     )

@@ -10,7 +10,7 @@ from typing import Any
 from dramatiq import Broker, GenericActor, Middleware
 from dramatiq.asyncio import get_event_loop_thread
 from dramatiq.errors import ActorNotFound, Retry
-from dramatiq.middleware import CurrentMessage, Retries, SkipMessage, TimeLimitExceeded
+from dramatiq.middleware import Callbacks, Retries, SkipMessage, TimeLimitExceeded
 
 from .. import (
     KEEP_UNKNOWN,
@@ -20,6 +20,7 @@ from .. import (
     Duration,
     Run,
     UnknownJobs,
+    UpstreamDownError,
     for_filter,
     log_and_suppress,
     mark_installed,
@@ -30,6 +31,7 @@ from .. import (
     supervise,
 )
 from ._later import Delaying, keep_through_reconnects, later
+from ._middleware import find, is_kept_from, keep_from, misses_skips
 
 __all__ = ["install"]
 
@@ -44,28 +46,15 @@ def install(
     require("dramatiq", "1.17", "2.2", Middleware, "after_consumer_thread_boot")
     mark_installed("dramatiq")
     unknown, defaults = UnknownJobs(keep_unknown), Defaults(default)
-    if (ours := _find(broker, _Middleware)) is None:
+    if (ours := find(broker, _Middleware)) is None:
         broker.add_middleware(ours := _Middleware())
     ours.unknown, ours.defaults = unknown, defaults
     for actor in broker.actors.values():
         ours.declare_queues(broker, actor)
 
 
-def _find(broker: Broker, kind: type) -> Any:
-    return next((each for each in broker.middleware if isinstance(each, kind)), None)
-
-
 def _redis_pool(broker: Broker) -> Any:
     return getattr(getattr(broker, "client", None), "connection_pool", None)
-
-
-def _misses_skips(middleware: Any) -> bool:
-    """It cleans up only after a message that is processed, as a discarded one would have been."""
-    kind = type(middleware)
-    is_built_in = any(base.__module__.startswith("dramatiq.") for base in kind.__mro__[:-2])
-    return kind.after_skip_message is Middleware.after_skip_message and (
-        not is_built_in or isinstance(middleware, CurrentMessage)
-    )
 
 
 class _Middleware(Middleware):
@@ -106,7 +95,7 @@ class _Middleware(Middleware):
         if message.failed and has_waited and not ran and rules:  # `max_age`
             report_expired(message.actor_name, attempts, message.message_id)
         if (error := getattr(message, "frequent_failure_discarded", None)) is not None:
-            for each in filter(_misses_skips, reversed(broker.middleware)):
+            for each in filter(misses_skips, reversed(broker.middleware)):
                 with log_and_suppress("a middleware's after_process_message"):
                     each.after_process_message(broker, message, exception=error)
 
@@ -161,6 +150,8 @@ class _DramatiqRun(Run):
     def postpone(self, error: BaseException, wait: float) -> Any:
         self._take_over()
         later(self._actor.broker, self._message.copy(options={_POSTPONED: True}), wait)
+        if isinstance(error, UpstreamDownError):  # `on_failure` would get a message for each wait
+            keep_from(self._actor.broker, Callbacks, self._message)
         return Retry(str(error))
 
     def leave(self, error: BaseException, ask: bool) -> Any:
@@ -172,12 +163,14 @@ class _DramatiqRun(Run):
         when = actor.options.get("retry_when", retries.retry_when)
         shown = for_filter(error, lambda each: when and when(self._retries_before, each))
         # Dramatiq's own middleware decides and publishes, only earlier than it would have.
-        retries.decide_now(Delaying(actor.broker), message, exception=shown)
+        type(retries).after_process_message(
+            retries, Delaying(actor.broker), message, exception=shown
+        )
         return None if message.failed else Retry(str(error))
 
     def stop(self, error: BaseException) -> None:
         actor, message = self._actor, self._message
-        asked = hasattr(message, "frequent_failure_decided")
+        asked = is_kept_from(Retries, message)
         if self._take_over() is None:
             return
         self._record(error)
@@ -194,7 +187,7 @@ class _DramatiqRun(Run):
         return SkipMessage()
 
     def will_rerun(self, error: BaseException) -> bool:
-        retries = _find(self._actor.broker, Retries)
+        retries = find(self._actor.broker, Retries)
         if retries is None or isinstance(error, SkipMessage) or self.expects(error):
             return False
         before, options = self.count() - 1, self._actor.options
@@ -225,14 +218,4 @@ class _DramatiqRun(Run):
 
     def _take_over(self) -> Any:
         """Keep the `Retries` middleware from deciding on this message a second time."""
-        self._message.frequent_failure_decided = True
-        retries = _find(self._actor.broker, Retries)
-        if retries is not None and not hasattr(retries, "decide_now"):
-            original = type(retries).after_process_message.__get__(retries)
-
-            def after_process_message(broker: Broker, message: Any, **outcome: Any) -> None:
-                if not hasattr(message, "frequent_failure_decided"):
-                    original(broker, message, **outcome)
-
-            retries.after_process_message, retries.decide_now = after_process_message, original
-        return retries
+        return keep_from(self._actor.broker, Retries, self._message)
