@@ -14,11 +14,19 @@ from helpers import Flaky, captured, chain, outcomes, scripted, tag
 from hypothesis import given
 from hypothesis import strategies as st
 
-from frequent_failure import Upstream, attempt, discard_on, http_status, retry_on, transient
+from frequent_failure import (
+    Upstream,
+    attempt,
+    configure,
+    discard_on,
+    http_status,
+    retry_on,
+    transient,
+)
 from frequent_failure._report import upstreams
 from frequent_failure._rules.outage import Health
 from frequent_failure._storage.ledger import MAX_UPSTREAMS
-from frequent_failure.runners import Run, supervise
+from frequent_failure.runners import Run, supervise, wait_if_held
 
 
 class Again(Exception):
@@ -26,11 +34,12 @@ class Again(Exception):
 
 
 class Runner:
-    """One worker, with a budget of three runs. Each run takes a hundredth of a second."""
+    """One worker, with a budget of three runs. Each run takes a hundredth of a second, and
+    putting back a job that has a ticket takes a tenth of that."""
 
     def __init__(self):
         self.now, self.queue, self.ids = 1e9, [], itertools.count()
-        self.done, self.dead, self.taken = [], [], 0
+        self.done, self.dead, self.taken, self.busy, self.tickets = [], [], 0, 0, {}
 
     def send(self, job, *args, delay=0):
         heapq.heappush(self.queue, (self.now + delay, next(self.ids), 1, job, args))
@@ -38,9 +47,15 @@ class Runner:
     def work(self, seconds):
         end = self.now + seconds
         while self.queue and max(self.queue[0][0], self.now) < end:
-            due, *message = heapq.heappop(self.queue)
-            self.now, self.taken = max(due, self.now) + 0.01, self.taken + 1
-            self._run(*message)
+            due, number, *rest = heapq.heappop(self.queue)
+            self.now, ticket = max(due, self.now), self.tickets.get(number)
+            if wait := ticket and wait_if_held(ticket, str(number), 0.001):
+                self.now, self.busy = self.now + 0.001, self.busy + 0.001
+                heapq.heappush(self.queue, (self.now + wait, number, *rest))
+            else:
+                self.now, self.busy, self.taken = self.now + 0.01, self.busy + 0.01, self.taken + 1
+                self.tickets.pop(number, None)
+                self._run(number, *rest)
         self.now = max(self.now, end)
 
     def _run(self, number, run, job, args):
@@ -48,8 +63,10 @@ class Runner:
             heapq.heappush(self.queue, (self.now + wait, number, run, job, args))
             return Again()
 
+        tickets = self.tickets
+
         class Message(Run):
-            postpone_cost = 0.01
+            postpone_cost = property(lambda self: 0.001 if self.ticket else 0.01)
 
             def count(self):
                 return run
@@ -58,6 +75,7 @@ class Runner:
                 return again(1, run + 1) if run < 3 else None
 
             def postpone(self, error, wait):
+                tickets[number] = self.ticket
                 return again(wait, run)
 
         try:
@@ -76,6 +94,12 @@ def runner(failures, monkeypatch, caplog):
     runner = Runner()
     monkeypatch.setattr(time, "time", lambda: runner.now)
     return runner
+
+
+@pytest.fixture
+def ledger(runner, tmp_path):
+    """Jobs get tickets only where there is one."""
+    configure(ledger=f"sqlite:///{tmp_path}/ledger.db")
 
 
 class Service:
@@ -152,9 +176,45 @@ def test_putting_jobs_back_takes_under_a_fifth_of_a_worker(runner, jobs):
     for _ in range(jobs):
         runner.send(job)
     runner.work(60)
-    before = runner.taken
+    before = runner.busy
     runner.work(120)
-    assert 0 < (runner.taken - before) * 0.01 < 120 / 5
+    assert 0 < runner.busy - before < 120 / 5
+
+
+def test_with_tickets_only_the_probes_are_run_and_all_come_back_soon(runner, ledger, failures):
+    job = transient(Flaky, upstream=Upstream("a b", alert_after=20))(service := Service())
+    for _ in range(600):
+        runner.send(job)
+    runner.work(30)
+    runs, calls, busy = runner.taken, service.calls, runner.busy
+    runner.work(30)
+    assert runner.taken - runs == service.calls - calls == pytest.approx(6, abs=1)
+    assert runner.busy - busy < 30 / 5
+    service.fails = lambda: False
+    runner.work(15)
+    assert (len(runner.done), outcomes(failures.events)) == (600, ["upstream_down"])
+
+
+def test_a_ticket_holds_no_job_past_hold_for(runner, ledger):
+    for _ in range(20):
+        runner.send(transient(Flaky, upstream=Upstream("a", hold_for=60))(Service()))
+    runner.work(59)
+    assert (runner.dead, all(runner.tickets.values())) == ([], True)
+    runner.work(10)
+    assert len(runner.dead) == 20
+
+
+def test_a_probe_that_is_let_by_and_lost_keeps_nothing_down(runner, ledger):
+    job = transient(Flaky, upstream="a")(service := Service())
+    for _ in range(20):
+        runner.send(job)
+    runner.work(10)
+    runner.now += 5
+    ticket = runner.tickets[19]
+    assert [wait_if_held(ticket, lost, 0.001) > 0 for lost in "xy"] == [False, True]
+    service.fails = lambda: False
+    runner.work(6)
+    assert len(runner.done) == 20
 
 
 def answer(status, **headers):

@@ -25,7 +25,7 @@ def test_the_report_opens_with_what_is_down_or_was_lately(failures, url, report)
     open_ledger(url).hold("payments", "1", time.time() + 60)
     first = report("--ledger", url)[1].splitlines()[0]
     assert first.startswith("payments is down since 20")
-    assert first.endswith(": 1 jobs held, last cause Flaky")
+    assert first.endswith(": 1 job held, last cause Flaky")
     job()
     assert report("--ledger", url)[1].startswith("payments was down from 20")
     assert report("--ledger", url, "--json")[1].startswith("[")

@@ -45,6 +45,7 @@ class Fleet(ExitStack):
     timeouts     the broker takes back a message that is held for a few seconds
     brief        a refused write is not tried again
     default      `install` has default rules          dead  and a dead queue
+    unlucky      Celery's worker is killed as it is about to acknowledge a message
     limited      the user may not declare our queues on RabbitMQ
     """
 

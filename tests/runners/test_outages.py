@@ -8,6 +8,20 @@ from helpers import run_python
 KEYS = [f"job{number}" for number in range(12)]
 
 
+def hold(fleet, *command):
+    words = list(command or ("hold", "payments", "--for", "5m"))
+    run_python(
+        f"from frequent_failure._cli import main; main({words})",
+        FREQUENT_FAILURE_LEDGER=fleet.redis.url,
+    )
+
+
+def wait_until_put_back(fleet, times):
+    store, waits = fleet.redis.client(), set()
+    held = lambda: store.zrange("frequent_failure:v1:held:payments", 0, -1, withscores=True)  # noqa: E731
+    fleet.until(lambda: waits.update(held()) or len(waits) > times)
+
+
 @with_own_workers(["logs"], others=[case for case in OTHER_BROKERS if "rabbitmq" in case[1]])
 def test_an_outage_kills_no_job_spends_no_attempt_and_makes_one_event(fleet):
     fleet.upstream.is_down = True
@@ -29,8 +43,7 @@ def test_an_outage_kills_no_job_spends_no_attempt_and_makes_one_event(fleet):
 
 @with_own_workers([""], ["arq", "celery", "dramatiq", "huey"])
 def test_a_job_that_expires_while_it_is_held_is_reported(fleet):
-    hold = "from frequent_failure._cli import main; main(['hold', 'payments', '--for', '1m'])"
-    run_python(hold, FREQUENT_FAILURE_LEDGER=fleet.redis.url)
+    hold(fleet)
     fleet.worker()
     fleet.send("plain", "ready")
     fleet.until(lambda: fleet.runs("ready"))
@@ -70,3 +83,74 @@ def test_the_recipe_reruns_dead_jobs(fleet):
         fleet.until(lambda: fleet.runs("job") > 1)
     fleet.settle()
     assert fleet.runs("job") == 2
+
+
+@with_own_workers([""], ["celery", "rq"], others=[("celery", "rabbitmq"), ("celery", "sqs")])
+def test_a_held_job_goes_back_without_reaching_the_process_that_would_run_it(fleet):
+    hold(fleet)
+    fleet.send("depends", "held")
+    fleet.worker()
+    wait_until_put_back(fleet, 2)
+    assert (fleet.runs("theirs-held"), fleet.runs("held")) == (1, 0)
+    hold(fleet, "release", "payments")
+    fleet.record("held")
+    assert (fleet.runs("held"), fleet.events()) == (1, [])
+
+
+@with_own_workers([""], ["celery"])
+def test_a_held_job_can_be_revoked(fleet):
+    hold(fleet)
+    fleet.send("depends", "held")
+    fleet.worker()
+    wait_until_put_back(fleet, 1)
+    fleet.ask("revoke", fleet.ids["held"])
+    assert fleet.record("held").startswith("REVOKED")
+
+
+@with_own_workers([""], ["celery"])
+def test_a_retry_is_not_held_on_its_earlier_runs_account(fleet):
+    hold(fleet)
+    fleet.send("depends", "held", "503")
+    fleet.worker()
+    wait_until_put_back(fleet, 1)
+    hold(fleet, "release", "payments")
+    waiting = lambda: fleet.redis.client().zrange("frequent_failure:celery:delayed", 0, -1)  # noqa: E731
+    [retry] = fleet.until(lambda: fleet.runs("held") and waiting())
+    assert b"frequent_failure_ticket" not in retry
+
+
+@with_own_workers([""], ["celery"])
+def test_a_worker_that_is_killed_as_it_puts_a_job_back_leaves_one_copy(fleet):
+    hold(fleet)
+    fleet.send("depends", "held")
+    worker = fleet.worker()
+    wait_until_put_back(fleet, 0)
+    fleet.stop(worker)
+    worker.wait()
+    fleet.worker("unlucky").wait(60)
+    store = fleet.redis.client()
+    assert (store.zcard("frequent_failure:celery:delayed"), store.hlen("unacked")) == (1, 0)
+
+
+@with_own_workers([""], ["rq"])
+def test_a_held_job_keeps_its_ttl_and_leaves_nothing_behind(fleet):
+    hold(fleet)
+    fleet.worker()
+    fleet.ids["held"] = fleet.ask("send_with_ttl", 4, "depends", "held", "200")
+    wait_until_put_back(fleet, 3)
+    hold(fleet, "release", "payments")
+    assert fleet.record("held").startswith("JobStatus.FINISHED")
+    store = fleet.redis.client()
+    ttl, meta = store.hmget(f"rq:job:{fleet.ids['held']}", "ttl", "meta")
+    assert (ttl, b"frequent_failure" in meta, store.keys("*:intermediate")) == (b"4", False, [])
+
+
+@with_own_workers([""], ["dramatiq"])
+def test_a_job_that_was_not_run_sends_no_failure_callback(fleet):
+    hold(fleet)
+    fleet.ask("send_with_callback", "depends", "held", "500,200")
+    fleet.worker()
+    wait_until_put_back(fleet, 1)
+    hold(fleet, "release", "payments")
+    fleet.until(lambda: fleet.runs("held") == 2)
+    assert fleet.runs("called-back") == 1

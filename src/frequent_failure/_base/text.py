@@ -49,3 +49,7 @@ def traceback_of(error: BaseException) -> str:
     return (
         f"Traceback (most recent call last):\n{frames}{name_of(type(error))}: {message_of(error)}"
     )
+
+
+def counted(number: int, noun: str) -> str:
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"

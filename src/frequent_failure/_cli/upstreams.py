@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from datetime import datetime
 
-from .._base.text import one_line
+from .._base.text import counted, one_line
 from .._rules.outage import Health
 from .._storage.ledger import LATELY, Ledger
 
@@ -17,7 +17,7 @@ def describe(ledger: Ledger) -> list[str]:
 
 
 def _lines(name: str, text: str, waiting: int, now: float) -> Iterator[tuple[int, str]]:
-    health, held = Health.loads(text), f"{waiting:,} jobs held"
+    health, held = Health.loads(text), f"{counted(waiting, 'job')} held"
     cause = f", last cause {health.cause}" if health.cause else ""
     if health.held_until > now:
         yield 0, f"{name} is held by hand until {_clock(health.held_until)}: {held}"
@@ -28,7 +28,7 @@ def _lines(name: str, text: str, waiting: int, now: float) -> Iterator[tuple[int
     elif health.last_outage and health.last_outage[1] > now - LATELY:
         since, until, count = health.last_outage
         span = f"from {_clock(since)} to {_clock(until)}"
-        yield 1, f"{name} was down {span}: {count:,} jobs held{cause}"
+        yield 1, f"{name} was down {span}: {counted(int(count), 'job')} held{cause}"
 
 
 def _clock(seconds: float) -> str:
@@ -49,7 +49,7 @@ def release(ledger: Ledger, name: str) -> str:
         raise LookupError(f"no upstream named {name} is down or held. The ledger knows: {known}")
     free = {"held_until": 0, "limited_until": 0}
     _change(ledger, name, lambda health: health.succeeded(now, waiting)._replace(**free))  # type: ignore[arg-type]
-    return f"{name} is released. {waiting:,} jobs run as their waits end."
+    return f"{name} is released. What waits ({counted(waiting, 'job')}) runs as each wait ends."
 
 
 def _change(ledger: Ledger, name: str, step: Callable[[Health], Health]) -> None:

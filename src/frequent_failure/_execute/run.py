@@ -25,6 +25,8 @@ class Run(ABC):
     time_limits: tuple[type[BaseException], ...] = ()
     #: The seconds of a worker's time that it takes to postpone a job.
     postpone_cost = 0.0025
+    #: Set before `postpone`, where the job may be put back again with no run: see `wait_if_held`.
+    ticket: str | None = None
     #: What `install(default=...)` was given.
     defaults = Defaults()
     _on_lost_retry: Callable[[BaseException], None] | None = None

@@ -129,6 +129,7 @@ class Supervision(Executor):
             return None
         failure.attempt = 0  # it spends none
         has_gate = failure.use.name in self._asked
+        run.ticket = failure.use.ticket() if has_gate else None
         return float(failure.use.postpone(str(run.id), run.postpone_cost, has_gate))
 
     async def _pass_on(self, raised: BaseException) -> BaseException:

@@ -6,7 +6,7 @@ import time
 from .._base.log import log, log_and_suppress
 from .._base.records import Decision, Outcome
 from .._base.redaction import scrub
-from .._base.text import message_of, name_of, one_line
+from .._base.text import counted, message_of, name_of, one_line
 from .._classify.origin import origin_of
 from .._error.failure import Failure, State
 from .._error.marks import tell_the_parent_process
@@ -39,7 +39,8 @@ def hide(failure: Failure, wait: float | None, why: str = "", early: bool = Fals
     """Another try follows. Return whether an early report was sent."""
     failure.state = State.HIDDEN
     if early or failure.attempt == failure.rule.report_after:
-        why = why or f"is still failing after {_attempts(failure)}, and will be tried again"
+        attempts = counted(failure.attempt, "attempt")
+        why = why or f"is still failing after {attempts}, and will be tried again"
         return report(failure, Report("still_failing", why), wait)
     record(failure, "hidden", why, wait)
     return False
@@ -75,7 +76,8 @@ def give_up(
     failure: Failure, fault: BaseException | None = None, handled: bool = True, send: bool = True
 ) -> None:
     """No try follows. `fault` is what stopped one from being published."""
-    why = f"gave up after {_attempts(failure)}" if failure.attempt else "gave up waiting"
+    attempts = counted(failure.attempt, "attempt")
+    why = f"gave up after {attempts}" if failure.attempt else "gave up waiting"
     if fault is not None:
         why += f": its retry could not be published ({name_of(type(fault))}: {message_of(fault)})"
     if failure.state is not State.DEAD:
@@ -142,7 +144,3 @@ def tell(decision: Decision) -> None:
     if settings.on_failure is not None:
         with log_and_suppress("the on_failure listener"):
             settings.on_failure(decision)
-
-
-def _attempts(failure: Failure) -> str:
-    return "1 attempt" if failure.attempt == 1 else f"{failure.attempt} attempts"

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from .._base.log import log, log_and_suppress
 from .._base.records import Decision
-from .._base.text import one_line
+from .._base.text import counted, one_line
 from .._classify.origin import origin_of
 from .._classify.root_cause import retry_after
 from .._error.failure import Failure
@@ -22,8 +22,9 @@ from .._storage.ledger import MAX_UPSTREAMS
 from . import outcomes
 from .settings import settings
 
-#: How old this process's copy of an upstream's state may be, in seconds.
-FRESH = 1
+#: How old this process's copy of an upstream's state may be, in seconds. While it is down, a stale
+#: copy would cost jobs a whole wait after it is back.
+FRESH, FRESH_WHILE_DOWN = 1, 0.25
 # A job that is due may sit in a backlog, and is still waiting.
 _GRACE = 60
 
@@ -33,13 +34,13 @@ class _Tracker:
 
     def __init__(self, name: str) -> None:
         self.name, self.health, self.waiting = name, Health(), 0
-        self.last_success = self._read_at = 0.0
+        self.last_success = self.let_by_at = self._read_at = 0.0
         self._stored: str | None = None
         self._held_here: dict[str, float] = {}
         self._lock = threading.RLock()
 
     def read(self, now: float) -> Health:
-        if not 0 <= now - self._read_at < FRESH:
+        if not 0 <= now - self._read_at < (FRESH_WHILE_DOWN if self.health.down_since else FRESH):
             self._read_at = now
             with self._lock:
                 if found := settings.ledger.ask(lambda shared: shared.upstream(self.name, now)):
@@ -67,12 +68,15 @@ class _Tracker:
                 self._take(found[1])
         return None
 
-    def hold(self, call: str, until: float) -> None:
-        count = settings.ledger.ask(lambda shared: shared.hold(self.name, call, until))
-        if count is None and len(self._held_here) < 100_000:
+    def postpone(self, now: float, call: str, cost: float, has_gate: bool) -> float:
+        wait = self.read(now).wait(now, self.waiting, cost, has_gate, random.random())
+        until = now + wait + _GRACE
+        is_stored = settings.ledger.ask(lambda shared: shared.hold(self.name, call, until))
+        if not is_stored and len(self._held_here) < 100_000:
             with self._lock:
                 self._held_here[call] = until
-        self.waiting = count or max(len(self._held_here), self.waiting)
+            self.waiting = max(len(self._held_here), self.waiting)
+        return wait
 
     def _take(self, text: str | None) -> None:
         if text != self._stored:
@@ -102,8 +106,12 @@ class Use(NamedTuple):
         tracker, now = _tracker(self.name), time.time()
         health = tracker.read(now)
         if not health.holds(now, self.upstream.hold_for):
-            return bool(health.down_since) or now >= health.limited_until
+            return not health.pauses(now)
         return tracker.change(now, lambda health: health.probed(now, call)) is not None
+
+    def ticket(self) -> str | None:
+        """For `wait_if_held`, in another process, which can know only what a ledger tells it."""
+        return f"{self.upstream.hold_for} {self.name}" if settings.ledger.shared else None
 
     def succeeded(self, job: str) -> None:
         tracker, now = _tracker(self.name), time.time()
@@ -112,7 +120,7 @@ class Use(NamedTuple):
             before = tracker.change(now, lambda health: health.succeeded(now, tracker.waiting))
             if before and before.down_since:
                 message = f"{self.name} is back after {_span(now - before.down_since)}"
-                message += f", with {_jobs(tracker.waiting)} waiting"
+                message += f", with {counted(tracker.waiting, 'job')} waiting"
                 log.warning("%s", one_line(message))
                 facts = None, False, tracker.waiting, None, self.name
                 outcomes.tell(Decision(job, before.cause, message, 0, "recovered", *facts))
@@ -136,10 +144,7 @@ class Use(NamedTuple):
 
     def postpone(self, call: str, cost: float, has_gate: bool) -> float:
         """Count the job as waiting, and return for how long."""
-        tracker, now = _tracker(self.name), time.time()
-        wait = tracker.read(now).wait(now, tracker.waiting, cost, has_gate, random.random())
-        tracker.hold(call, now + wait + _GRACE)
-        return wait
+        return _tracker(self.name).postpone(time.time(), call, cost, has_gate)
 
     def _alert(self, tracker: _Tracker, failure: Failure, now: float) -> None:
         before = tracker.change(now, lambda health: health.alerted(now, self.upstream.alert_after))
@@ -147,7 +152,7 @@ class Use(NamedTuple):
             return
         since = datetime.fromtimestamp(before.down_since, timezone.utc)
         why = f"{self.name} has been down for {_span(now - before.down_since)}"
-        why += f", with {_jobs(tracker.waiting)} waiting"
+        why += f", with {counted(tracker.waiting, 'job')} waiting"
         facts = {
             "upstream": self.name,
             "down_since": since.isoformat(timespec="seconds"),
@@ -163,12 +168,23 @@ class Use(NamedTuple):
         outcomes.record(failure, "upstream_down", f"found that {why}", reported=sent)
 
 
+def wait_if_held(ticket: str, id: str, cost: float) -> float:
+    """How long to put back the job that carries this `Run.ticket`, or 0 if it should go on to its
+    run. It is counted as waiting. `cost` is the seconds of a worker's time that this takes."""
+    hold_for, name = ticket.split(" ", 1)
+    tracker, now = _tracker(name), time.time()
+    health = tracker.read(now)
+    if not (health.holds(now, float(hold_for)) or health.pauses(now)):
+        return 0
+    # Its run claims the probe. Until we can read of that, any others would be sent in vain.
+    if health.probed(now, id) != health and not 0 <= now - tracker.let_by_at < FRESH_WHILE_DOWN:
+        tracker.let_by_at = now
+        return 0
+    return tracker.postpone(now, id, cost, has_gate=True)
+
+
 def _span(seconds: float) -> timedelta:
     return timedelta(seconds=round(seconds))
-
-
-def _jobs(count: int) -> str:
-    return "1 job" if count == 1 else f"{count:,} jobs"
 
 
 def reset() -> None:

@@ -66,6 +66,10 @@ class Health(NamedTuple):
         """Whether it is down or held by hand, so that a job which fails on it spends no attempt."""
         return now < self.held_until or bool(self.down_since and now < self.down_since + hold_for)
 
+    def pauses(self, now: float) -> bool:
+        """Whether a `Retry-After` holds its jobs. In an outage, that only puts off the probe."""
+        return not self.down_since and now < self.limited_until
+
     def probed(self, now: float, call: str) -> "Health":
         """A different state if `call` may go through as the probe."""
         every = _probe_every(now - self.down_since)

@@ -51,5 +51,5 @@ class Ledger(Protocol):
     def swap(self, name: str, old: str | None, new: str) -> tuple[bool, str | None]:
         """Store `new` if the state is still `old`. Return whether so, and the state now stored."""
 
-    def hold(self, name: str, job: str, until: float) -> int:
-        """Count this job as waiting until then, and return how many do."""
+    def hold(self, name: str, job: str, until: float) -> bool:
+        """Count this job as waiting until then, and return true."""

@@ -135,10 +135,10 @@ class RedisLedger:
         is_done, state = self._redis.eval(_SWAP, 1, _UPSTREAMS, *arguments)
         return bool(is_done), _text(state)
 
-    def hold(self, name: str, job: str, until: float) -> int:
+    def hold(self, name: str, job: str, until: float) -> bool:
         key, pipeline = _held(name), self._redis.pipeline(transaction=False)
         pipeline.zadd(key, {job: until}).zremrangebyscore(key, 0, time.time()).expire(key, LATELY)
-        return int(pipeline.zcard(key).execute()[-1])
+        return bool(pipeline.execute())
 
 
 def _held(name: str) -> str:

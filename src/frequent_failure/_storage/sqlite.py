@@ -106,12 +106,9 @@ class SqliteLedger:
     def swap(self, name: str, old: str | None, new: str) -> tuple[bool, str | None]:
         return self._write(lambda db: _swap(db, name, old, new))
 
-    def hold(self, name: str, job: str, until: float) -> int:
-        def change(db: sqlite3.Connection) -> int:
-            db.execute("REPLACE INTO held VALUES (?, ?, ?)", [name, job, until])
-            return int(_one(db, _WAITING, name, time.time()))
-
-        return self._write(change)
+    def hold(self, name: str, job: str, until: float) -> bool:
+        replace = "REPLACE INTO held VALUES (?, ?, ?)"
+        return self._write(lambda db: bool(db.execute(replace, [name, job, until]).rowcount))
 
     def _select(self, table: str, query: str, *values: object) -> list[Any]:
         """For the report, which never writes."""

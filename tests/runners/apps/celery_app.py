@@ -1,10 +1,12 @@
 import os
+import signal
 import sys
 import uuid
 
 import jobs
 from celery import Celery, Task, chain, chord, current_task
 from celery.exceptions import Reject
+from kombu import Message
 from sentry_sdk.integrations.celery import CeleryIntegration
 
 from frequent_failure.runners.celery import _later, install
@@ -40,6 +42,8 @@ if "timeouts" in jobs.FLAGS:
         **app.conf.broker_transport_options,
         "visibility_timeout": 4,
     }
+if "unlucky" in jobs.FLAGS:
+    Message.ack = lambda message: os.kill(os.getpid(), signal.SIGKILL)
 if "early" in jobs.FLAGS:
     app.conf.update(result_serializer="pickle", task_compression="gzip")
 
@@ -91,4 +95,5 @@ if __name__ == "__main__":
         send_chain=send_chain,
         send_chord=send_chord,
         record=record,
+        revoke=app.control.revoke,
     )

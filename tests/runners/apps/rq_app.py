@@ -47,6 +47,10 @@ def send_as_beat(name, *args):
     return send(name, *args, job_id=args[0], meta={"interval": 60})
 
 
+def send_with_ttl(ttl, *job):
+    return send(*job, ttl=ttl)
+
+
 def send_chain(first, second):
     send(*second, depends_on=(head := send(*first)))
     return head
@@ -61,4 +65,10 @@ def record(job_id):
 
 
 if __name__ == "__main__":
-    jobs.serve_commands(send=send, send_as_beat=send_as_beat, send_chain=send_chain, record=record)
+    jobs.serve_commands(
+        send=send,
+        send_with_ttl=send_with_ttl,
+        send_as_beat=send_as_beat,
+        send_chain=send_chain,
+        record=record,
+    )

@@ -1,4 +1,4 @@
-"""The worker's part in waiting: it puts back tasks that it lacks or that came early."""
+"""The worker's part in waiting: it puts back tasks that it lacks, holds or got early."""
 
 import functools
 import time
@@ -7,7 +7,7 @@ from typing import Any
 from celery import bootsteps
 
 from .. import SINCE, log_and_suppress
-from . import _kills
+from . import _held, _kills
 from ._later import eta_of, later, send_due, wait_left
 
 _POLL = 0.25
@@ -45,10 +45,11 @@ class PutBack(bootsteps.StartStopStep):  # type: ignore[misc]
                 self._rests_until = 0
 
     def _on_message(self, handle: Any, message: Any) -> Any:
-        wait = wait_left(message.headers or {})
-        if wait > 1 and (queue := self._queue_of(message)):
-            with log_and_suppress("delaying a task that came early"):
-                if self._publish(message, queue, message.headers, wait):
+        headers = message.headers or {}
+        headers = headers if wait_left(headers) > 1 else _held.renewed(headers)
+        if headers and (queue := self._queue_of(message)):
+            with log_and_suppress("putting back a task that came early or is held"):
+                if self._publish(message, queue, headers, wait_left(headers)):
                     return message.ack()
         return handle(message)
 
@@ -99,7 +100,7 @@ class PutBack(bootsteps.StartStopStep):  # type: ignore[misc]
         }
         with self._consumer.app.producer_or_acquire() as producer:
             if wait:
-                return later(producer, wait, message.body, options)
+                return later(producer, wait, message.body, options, replaces=message)
             producer.publish(message.body, **options)
         return True
 

@@ -4,6 +4,7 @@ Celery's own countdown keeps a message unacknowledged in a worker, where it take
 handed out again after the broker's timeout. Ours waits in the broker, and keeps its ETA as a floor.
 """
 
+import functools
 import math
 import time
 from collections.abc import Callable
@@ -76,10 +77,18 @@ def eta_of(headers: Any) -> float:
     return 0
 
 
-def later(producer: Any, wait: float, body: Any, options: dict[str, Any]) -> bool:
-    """Publish the message for delivery in `wait` seconds. Return whether the broker can do that."""
-    means = _MEANS.get(producer.connection.transport.driver_type)
-    return means is not None and means(producer, wait, body, options)
+def later(producer: Any, wait: float, body: Any, options: Any, replaces: Any = None) -> bool:
+    """Publish the message for delivery in `wait` seconds. Return whether the broker can do that.
+
+    Redis forgets the delivery that this `replaces` in the same step, so no crash leaves both.
+    """
+    means: dict[str, Callable[..., bool]] = {
+        "amqp": _on_rabbitmq,
+        "redis": functools.partial(_on_redis, replaces=replaces),
+        "sqs": _on_sqs,
+    }
+    driver = producer.connection.transport.driver_type
+    return driver in means and means[driver](producer, wait, body, options)
 
 
 def _on_rabbitmq(producer: Any, wait: float, body: Any, options: dict[str, Any]) -> bool:
@@ -103,13 +112,17 @@ def _on_rabbitmq(producer: Any, wait: float, body: Any, options: dict[str, Any])
     return True
 
 
-def _on_redis(producer: Any, wait: float, body: Any, options: dict[str, Any]) -> bool:
-    channel = producer.channel
+def _on_redis(producer: Any, wait: float, body: Any, options: Any, replaces: Any) -> bool:
+    channel, prefix = producer.channel, producer.channel.global_keyprefix
 
     def put(queue: str, message: Any, **_: Any) -> None:
         key = channel._q_for_pri(queue, channel._get_message_priority(message, reverse=False))
-        entry = f"{channel.global_keyprefix}{key}\0{dumps(message)}"
-        _redis(channel).zadd(channel.global_keyprefix + _KEY, {entry: time.time() + wait})
+        with _redis(channel).pipeline(transaction=replaces is not None) as step:
+            step.zadd(prefix + _KEY, {f"{prefix}{key}\0{dumps(message)}": time.time() + wait})
+            if replaces is not None:
+                step.zrem(prefix + channel.unacked_index_key, replaces.delivery_tag)
+                step.hdel(prefix + channel.unacked_key, replaces.delivery_tag)
+            step.execute()
 
     channel._put = put  # the last step, after routing and encoding. This producer is ours alone.
     try:
@@ -138,4 +151,3 @@ def _on_sqs(producer: Any, wait: float, body: Any, options: dict[str, Any]) -> b
 
 
 _refused: set[str] = set()
-_MEANS: dict[str, Callable[..., bool]] = {"amqp": _on_rabbitmq, "redis": _on_redis, "sqs": _on_sqs}

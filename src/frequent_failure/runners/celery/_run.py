@@ -8,7 +8,7 @@ from celery.exceptions import Ignore, MaxRetriesExceededError, Reject, Retry, Ta
 from celery.utils.time import get_exponential_backoff_interval
 
 from .. import Run, discard_reason, log_and_suppress, traceback_of
-from . import _chords, _dead, _later
+from . import _chords, _dead, _held, _later
 
 
 def _listed(task: Task, option: str) -> tuple[type, ...]:
@@ -28,7 +28,15 @@ class CeleryRun(Run):
         return self._again(error, wait, queue, self._request.retries + 1)
 
     def postpone(self, error: BaseException, wait: float) -> Any:
+        if self.ticket:
+            self._request.headers = {**(self._request.headers or {}), _held.TICKET: self.ticket}
         return self._again(error, wait, None, self._request.retries)
+
+    @property
+    def postpone_cost(self) -> float:  # type: ignore[override]
+        # It still has a ticket if the main process could not put it back, as on SQS FIFO.
+        is_cheap = self.ticket and _held.TICKET not in (self._request.headers or ())
+        return _held.COST if is_cheap else _held.COST_OF_A_RUN
 
     @property
     def can_postpone(self) -> bool:

@@ -30,6 +30,7 @@ from .. import (
     supervise,
 )
 from ._failures import ON_FAILURE
+from ._held import execute_unless_held
 from ._later import has_expired, keep_scheduling, start_scheduler
 from ._run import RUNS, RqRun, name_of
 
@@ -73,7 +74,10 @@ def _patch(owner: type, name: str, around: Callable[..., Any]) -> None:
 def _work(original: Any, *args: Any, **kwargs: Any) -> Any:
     call = inspect.signature(original).bind(*args, **kwargs)
     call.arguments["with_scheduler"] = True  # without one a delayed retry never runs
-    offer_redis(lambda: args[0].connection.connection_pool)
+    worker = args[0]
+    offer_redis(lambda: worker.connection.connection_pool)
+    if "execute_job" not in vars(worker):  # on the instance, since each subclass has its own
+        worker.execute_job = functools.partial(execute_unless_held, worker.execute_job, worker)
     global _runs_a_decorated_job
     _runs_a_decorated_job = mmap.mmap(-1, 1)
     return original(*call.args, **call.kwargs)

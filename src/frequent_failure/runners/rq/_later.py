@@ -8,6 +8,7 @@ from typing import Any
 
 import rq.scheduler
 from redis import RedisError
+from rq.job import JobStatus
 from tenacity import Retrying, retry_if_exception_type, wait_fixed
 
 _TTL = "frequent_failure_ttl"
@@ -15,22 +16,26 @@ _TTL = "frequent_failure_ttl"
 
 def later(job: Any, queue: Any, wait: float, pipeline: Any) -> None:
     # Redis would delete a job that outlived its `ttl` in a backlog, and tell nobody.
-    ttl = job.ttl if job.ttl and job.ttl > 0 else None
-    if ttl:
+    ttl = job.meta[_TTL][0] if _TTL in job.meta else job.ttl
+    if ttl and ttl > 0:
         job.meta[_TTL], job.ttl = [ttl, time.time() + wait + ttl], None
         pipeline.hdel(job.key, "ttl")
     if wait:  # RQ rounds a time down, which would cut the wait short
         due = datetime.fromtimestamp(math.ceil(time.time() + wait), timezone.utc)
+        job.set_status(JobStatus.SCHEDULED, pipeline)
         queue.schedule_job(job, due, pipeline=pipeline)
     else:
         at_front = getattr(job, "enqueue_at_front_on_retry", False)
         queue._enqueue_job(job, pipeline=pipeline, at_front=at_front)
 
 
-def put_aside(worker: Any, job: Any, queue: Any, execution: tuple[Any, ...], wait: float) -> None:
-    """End this execution with no result, and run the job later."""
+def put_aside(worker: Any, job: Any, queue: Any, execution: Any, wait: float) -> None:
+    """Run the job later. End its `execution` with no result, unless that is `None`: not begun."""
     with worker.connection.pipeline() as pipeline:
-        worker.cleanup_execution(job, pipeline, *execution)
+        if execution is None:
+            pipeline.lrem(queue.intermediate_queue_key, 1, job.id)
+        else:
+            worker.cleanup_execution(job, pipeline, *execution)
         later(job, queue, wait, pipeline)
         pipeline.execute()
     if hasattr(worker, "_release_slot_safely"):  # RQ 2 has no rate limits
@@ -41,9 +46,14 @@ def has_expired(job: Any) -> bool:
     """Give a job that has waited its `ttl` back, and say whether it was queued for longer."""
     if _TTL not in job.meta:
         return False
-    job.ttl, expires = job.meta.pop(_TTL)
+    is_late, (job.ttl, _) = is_overdue(job), job.meta.pop(_TTL)
     job.save()
-    return bool(time.time() > expires)
+    job.save_meta()  # which `save` leaves as it was, if it is now empty
+    return is_late
+
+
+def is_overdue(job: Any) -> bool:
+    return _TTL in job.meta and bool(time.time() > job.meta[_TTL][1])
 
 
 def start_scheduler(

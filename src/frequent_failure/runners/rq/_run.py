@@ -5,6 +5,7 @@ from typing import Any
 from rq.timeouts import JobTimeoutException
 
 from .. import Run, UnknownJobs
+from . import _held
 
 RUNS = "frequent_failure_runs"
 
@@ -13,7 +14,6 @@ class RqRun(Run):
     unknown: UnknownJobs | None = None
     short_lived = True
     time_limits = (JobTimeoutException,)
-    postpone_cost = 0.025  # a fork for each
     discarded = is_listed = is_postponed = is_ended = False
     wait: float | None = None
     queue: str | None = None
@@ -23,7 +23,7 @@ class RqRun(Run):
         self._job, self._retries = job, retries
         # Only a retry carries the count on, so a job that is repeated or requeued starts afresh.
         self.runs: int = job.meta.pop(RUNS, 0)
-        if self.runs:
+        if job.meta.pop(_held.TICKET, None) or self.runs:
             job.save_meta()
 
     @property
@@ -47,7 +47,13 @@ class RqRun(Run):
 
     def postpone(self, error: BaseException, wait: float) -> Any:
         self.wait, self.is_postponed = wait, True
+        if self.ticket:
+            self._job.meta[_held.TICKET] = self.ticket
         return error
+
+    @property
+    def postpone_cost(self) -> float:  # type: ignore[override]
+        return _held.COST if self.ticket else _held.COST_OF_A_RUN
 
     @property
     def can_postpone(self) -> bool:

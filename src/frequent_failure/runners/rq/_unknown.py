@@ -16,6 +16,7 @@ def put_back(unknown: Any, name: str, error: BaseException, job: Any, send: Any)
     del job.meta[SINCE]
     job.retries_left = 0  # or each of its retries would wait as long, and be reported, again
     job.save()
+    job.save_meta()
     return False
 
 
