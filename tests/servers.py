@@ -2,6 +2,7 @@
 
 import atexit
 import functools
+import getpass
 import glob
 import json
 import os
@@ -36,6 +37,13 @@ on_any_free_port = retry(
 
 
 class _Process:
+    @classmethod
+    @functools.cache
+    def shared(cls):
+        """One for this process, for a server that is slow to start."""
+        atexit.register((server := cls()).__exit__)
+        return server
+
     def _start(self, command, **options):
         self.process = subprocess.Popen(
             command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options
@@ -43,6 +51,10 @@ class _Process:
         wait_for(lambda: self.process.poll() is not None or is_listening(self.port), command)
         if self.process.poll() is not None:
             raise DidNotStart(command)
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
 
     def __enter__(self):
         return self
@@ -72,10 +84,6 @@ class RedisServer(_Process):
 
         return redis.Redis.from_url(self.url)
 
-    def stop(self):
-        self.process.kill()
-        self.process.wait()
-
 
 class SentinelServer(RedisServer):
     """Watches `master`, under the name `main`."""
@@ -97,21 +105,11 @@ class SqsServer(_Process):
         self.url = f"sqs://dummy:dummy@127.0.0.1:{self.port}"
         self._start([sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(self.port)])
 
-    def stop(self):
-        self.process.kill()
-        self.process.wait()
-
 
 class RabbitServer(_Process):
-    """It is slow to start, so a process shares one, and each user of it takes a virtual host."""
+    """Each user of a shared one takes a virtual host."""
 
     HOSTS = 12
-
-    @staticmethod
-    @functools.cache
-    def shared():
-        atexit.register((server := RabbitServer()).__exit__)
-        return server
 
     @on_any_free_port
     def __init__(self):
@@ -206,3 +204,65 @@ class PostgresServer(_Process):
     def stop(self):
         self.process.send_signal(3)  # an immediate shutdown, children and all
         self.process.wait()
+
+
+class MysqlServer(_Process):
+    """`ann` may use the table `shop.orders`, and `one` may have one connection."""
+
+    @on_any_free_port
+    def __init__(self):
+        self.port, self.folder = free_port(), tempfile.mkdtemp()
+        program = [shutil.which("mysqld") or missing("MySQL"), "--no-defaults"]
+        program += [f"--datadir={self.folder}/data", f"--user={getpass.getuser()}"]
+        subprocess.run([*program, "--initialize-insecure"], check=True, capture_output=True)
+        listen = ["--bind-address=127.0.0.1", f"--port={self.port}", f"--socket={self.folder}/s"]
+        limits = ["--mysqlx=OFF", "--secure-file-priv=NULL"]
+        self._start([*program, *listen, *limits])
+        with self.connect() as connection:
+            for statement in (
+                "CREATE DATABASE shop",
+                "CREATE TABLE shop.orders (id int PRIMARY KEY)",
+                "INSERT INTO shop.orders VALUES (1), (2)",
+                "CREATE USER ann IDENTIFIED BY 'secret'",
+                "CREATE USER one IDENTIFIED BY 'secret' WITH MAX_USER_CONNECTIONS 1",
+                "GRANT SELECT, INSERT, UPDATE, FILE ON *.* TO ann",
+            ):
+                connection.cursor().execute(statement)
+
+    def connect(self):
+        import pymysql
+
+        return pymysql.connect(host="127.0.0.1", port=self.port, user="root", autocommit=True)
+
+
+class MongoServer(_Process):
+    """A replica set of one node, with a document in `shop.orders`."""
+
+    @on_any_free_port
+    def __init__(self):
+        import pymongo
+
+        program = shutil.which("mongod") or missing("MongoDB")
+        self.port, self.folder = free_port(), tempfile.mkdtemp()
+        listen = ["--bind_ip=127.0.0.1", f"--port={self.port}", "--nounixsocket"]
+        options = ["--replSet=main", "--setParameter=enableTestCommands=1"]
+        self._start([program, f"--dbpath={self.folder}", *listen, *options])
+        with pymongo.MongoClient("127.0.0.1", self.port, directConnection=True) as client:
+            client.admin.command("replSetInitiate")
+            wait_for(lambda: client.admin.command("hello")["isWritablePrimary"], "MongoDB")
+            client.shop.orders.insert_one({"_id": 1})
+
+
+class KafkaServer(_Process):
+    """librdkafka's mock cluster, which speaks the real protocol."""
+
+    def __init__(self):
+        program = """if True:
+            import confluent_kafka, signal
+            owner = confluent_kafka.Producer({"test.mock.num.brokers": 1, "log_level": 0})
+            print(owner.list_topics(timeout=10).brokers[1].port, flush=True)
+            signal.pause()
+        """
+        self.process = subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE)
+        with self.process.stdout as output:
+            self.port, self.folder = int(output.readline()), tempfile.mkdtemp()

@@ -1,9 +1,13 @@
 """Database drivers and brokers' clients, each used in its ordinary way."""
 
+import asyncio
 import contextlib
+from functools import partial
+from importlib import import_module
 from importlib.util import find_spec
 
 from clients import aws, postgres_options, redis_client
+from ssh import use_paramiko
 
 
 def use_psycopg2(to, query="SELECT 1", **options):
@@ -37,15 +41,19 @@ async def use_sqlalchemy_asyncpg(to, query="SELECT 1", **options):
         await connection.exec_driver_sql(query)
 
 
-def use_django(to, query="SELECT 1", password="secret"):
+def django_connection(**database):
     from django.conf import settings
     from django.db.utils import ConnectionHandler
 
     settings.configured or settings.configure()
+    return contextlib.closing(ConnectionHandler({"default": database})["default"])
+
+
+def use_django(to, query="SELECT 1", password="secret"):
     database = {"ENGINE": "django.db.backends.postgresql", "NAME": "postgres", "USER": "postgres"}
     database |= {"HOST": to.host, "PORT": to.port, "PASSWORD": password}
     database["OPTIONS"] = {"connect_timeout": max(int(to.timeout), 2), "gssencmode": "disable"}
-    with contextlib.closing(ConnectionHandler({"default": database})["default"]) as connection:
+    with django_connection(**database) as connection:
         connection.cursor().execute(query)
 
 
@@ -62,67 +70,137 @@ def write_redis(to):
     redis_client(to).set("key", 1)
 
 
-def use_pymysql(to):
-    import pymysql
+def mysql_options(to, **options):
+    usual = {"user": "ann", "password": "secret", "connect_timeout": max(int(to.timeout), 1)}
+    return {"host": to.host, "port": to.port, **usual, **options}
 
-    pymysql.connect(host=to.host, port=to.port, connect_timeout=to.timeout, read_timeout=to.timeout)
+
+def run_each(cursor, steps):
+    """A step is a statement, or something that happens between two."""
+    for step in steps or ["SELECT 1"]:
+        if callable(step):
+            step()
+        else:
+            cursor.execute(step)
+            cursor.description and cursor.fetchall()
 
 
-def use_mysql_connector(to):
+def mysqldb_options(to, package, **options):
+    if to.tls and package == "MySQLdb":
+        options |= {"ssl_mode": "VERIFY_CA", "ssl": {"ca": to.wire.ca_file}}
+    elif to.tls:
+        options |= {"ssl_verify_cert": True, "ssl_ca": to.wire.ca_file}
+    return mysql_options(to, read_timeout=max(int(to.timeout), 1), **options)
+
+
+def use_mysqldb(to, *steps, package="MySQLdb", **options):
+    options = mysqldb_options(to, package, **options)
+    run_each(import_module(package).connect(**options).cursor(), steps)
+
+
+def use_mysql_connector(to, *steps, use_pure=True, **options):
     import mysql.connector
 
-    mysql.connector.connect(host=to.host, port=to.port, connection_timeout=1, use_pure=True)
+    options = mysqldb_options(to, "mysql.connector", **options)
+    connection = mysql.connector.connect(use_pure=use_pure, **options)  # a cursor does not keep it
+    run_each(connection.cursor(), steps)
 
 
-def use_pymongo(to):
+async def use_async_mysql(to, *steps, package, database=None, **options):
+    opening = import_module(package).connect(
+        **mysql_options(to, db=database, ssl=to.context, **options)
+    )
+    connection = await asyncio.wait_for(opening, to.timeout)  # its own timeout is for TCP alone
+    with contextlib.closing(connection):
+        cursor = connection.cursor()
+        cursor = await cursor if package == "aiomysql" else cursor
+        for step in steps or ["SELECT 1"]:
+            step() if callable(step) else await cursor.execute(step)
+
+
+def use_sqlalchemy_mysql(to, *steps, **options):
+    import sqlalchemy
+
+    options = mysqldb_options(to, "pymysql", **options)
+    engine = sqlalchemy.create_engine(
+        "mysql+pymysql://", connect_args=options, poolclass=sqlalchemy.NullPool
+    )
+    with engine.connect() as connection:
+        for step in steps or ["SELECT 1"]:
+            step() if callable(step) else connection.exec_driver_sql(step)
+
+
+def use_django_mysql(to, *steps, **options):
+    options = mysqldb_options(to, "MySQLdb", **options)
+    with django_connection(ENGINE="django.db.backends.mysql", OPTIONS=options) as connection:
+        run_each(connection.cursor(), steps)
+
+
+def use_pymongo(to, work=lambda client: client.shop.orders.find_one(), **options):
     import pymongo
 
-    with pymongo.MongoClient(to.host, to.port, serverSelectionTimeoutMS=700, tls=to.tls) as client:
-        client.admin.command("ping")
+    options |= {"serverSelectionTimeoutMS": 700, "directConnection": True, "tls": to.tls}
+    with pymongo.MongoClient(to.host, to.port, **options) as client:
+        work(client)
 
 
-def use_pika(to):
+def use_pika(to, password="secret", virtual_host="plain0", exchange="amq.direct", **options):
     import pika
 
-    options = {
+    options |= {
+        "credentials": pika.PlainCredentials("ann", password),
         "stack_timeout": to.timeout,
         "ssl_options": to.context and pika.SSLOptions(to.context),
     }
-    pika.BlockingConnection(pika.ConnectionParameters(to.host, to.port, **options))
+    parameters = pika.ConnectionParameters(to.host, to.port, virtual_host, **options)
+    channel = pika.BlockingConnection(parameters).channel()
+    channel.confirm_delivery()
+    channel.basic_publish(exchange, "key", b"hello")
 
 
-def use_kafka(to):
+def use_kafka(to, topic="topic", size=1, meanwhile=None):
     import kafka
 
-    options = {"bootstrap_timeout_ms": 500, "max_block_ms": 500}
-    known = {k: v for k, v in options.items() if k in kafka.KafkaProducer.DEFAULT_CONFIG}
-    kafka.KafkaProducer(bootstrap_servers=f"{to.host}:{to.port}", **known).send("topic", b"").get(1)
+    waits = dict.fromkeys(("bootstrap_timeout_ms", "max_block_ms"), int(to.timeout * 500))
+    known = {k: v for k, v in waits.items() if k in kafka.KafkaProducer.DEFAULT_CONFIG}
+    if meanwhile:
+        known["api_version"] = 2, 1  # the mock cluster does not answer its newest requests
+    producer = kafka.KafkaProducer(bootstrap_servers=f"{to.host}:{to.port}", **known)
+    try:
+        if meanwhile:
+            producer.send(topic, b"").get(10)
+            meanwhile()
+        producer.send(topic, b"x" * size).get(1)
+    finally:
+        producer.close(timeout=0)
 
 
-def use_confluent_kafka(to):
+def use_confluent_kafka(to, topic="topic", size=1, meanwhile=None):
     import confluent_kafka
 
     settings = {"bootstrap.servers": f"{to.host}:{to.port}", "log_level": 0}
-    confluent_kafka.Producer(settings).list_topics(timeout=0.5)
+    producer, faults = confluent_kafka.Producer({**settings, "message.timeout.ms": 1000}), []
+    producer.list_topics(timeout=to.timeout / 2)
+    meanwhile and meanwhile()
+    producer.produce(topic, b"x" * size, on_delivery=lambda fault, _: faults.append(fault))
+    producer.flush(10)
+    if faults[0]:
+        raise confluent_kafka.KafkaException(faults[0])
 
 
-def use_paramiko(to):
-    import paramiko
+async def use_aiokafka(to, topic="topic", size=1, meanwhile=None):
+    import aiokafka
 
-    with paramiko.SSHClient() as client:
-        client.set_missing_host_key_policy(paramiko.MissingHostKeyPolicy())
-        options = {"look_for_keys": False, "allow_agent": False, "banner_timeout": to.timeout}
-        client.connect(to.host, to.port, "ann", "wrong", timeout=to.timeout, **options)
-
-
-def ssh_server(connection):
-    """It accepts no password."""
-    import paramiko
-
-    with paramiko.Transport(connection) as transport:
-        transport.add_server_key(paramiko.ECDSAKey.generate())
-        transport.start_server(server=paramiko.ServerInterface())
-        transport.join(10)
+    address = f"{to.host}:{to.port}"
+    producer = aiokafka.AIOKafkaProducer(bootstrap_servers=address, request_timeout_ms=1000)
+    try:
+        await producer.start()
+        if meanwhile:
+            await producer.send_and_wait(topic, b"")
+            meanwhile()
+        await producer.send_and_wait(topic, b"x" * size)
+    finally:
+        await producer.stop()
 
 
 def use_boto3(to):
@@ -131,18 +209,32 @@ def use_boto3(to):
     S3Transfer(aws(to, "s3")).upload_file(to.wire.ca_file, "bucket", "key")
 
 
+MYSQL = {
+    "pymysql": partial(use_mysqldb, package="pymysql"),
+    "MySQLdb": use_mysqldb,
+    "mysql.connector": use_mysql_connector,
+    "mysql.connector _mysql_connector": partial(use_mysql_connector, use_pure=False),
+    "aiomysql": partial(use_async_mysql, package="aiomysql"),
+    "asyncmy": partial(use_async_mysql, package="asyncmy"),
+    "sqlalchemy pymysql": use_sqlalchemy_mysql,
+    "django MySQLdb": use_django_mysql,
+}
 _ALL = {
+    **MYSQL,
     "psycopg2": use_psycopg2,
     "asyncpg": use_asyncpg,
     "sqlalchemy asyncpg": use_sqlalchemy_asyncpg,
     "django": use_django,
-    "pymysql": use_pymysql,
-    "mysql.connector": use_mysql_connector,
     "pymongo": use_pymongo,
     "pika": use_pika,
     "kafka": use_kafka,
     "confluent_kafka": use_confluent_kafka,
+    "aiokafka": use_aiokafka,
     "paramiko": use_paramiko,
     "boto3": use_boto3,
 }
-DRIVERS = {name: use for name, use in _ALL.items() if find_spec(name.split()[0].split(".")[0])}
+DRIVERS = {
+    name: use
+    for name, use in _ALL.items()
+    if all(find_spec(package.split(".")[0]) for package in name.split())
+}

@@ -24,7 +24,7 @@ from wire import Wire, http, listen_out, reply, reset
 
 TRANSIENT, PERMANENT = True, False
 SHORT = 0.3
-BROKEN_SET_UP = (AssertionError, AttributeError, NameError, TypeError, SubprocessError)
+BROKEN_SET_UP = (AssertionError, AttributeError, ImportError, NameError, TypeError, SubprocessError)
 
 ALL = set(CLIENTS)
 GRPC, REDIS = {"grpc", "grpc aio"}, {"redis", "redis async"}
@@ -275,7 +275,8 @@ add(
 
 def with_postgres(*options, prepare=None, **client_options):
     def make(wire, use):
-        server = wire.enter_context(PostgresServer(*options))
+        is_own = options or prepare
+        server = wire.enter_context(PostgresServer(*options)) if is_own else PostgresServer.shared()
         to = Target(wire, server.port)
         if prepare:
             held = psycopg.connect(**postgres_options(to), autocommit=True)

@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 
 from clients import CLIENTS
-from sdk_faults import CASES
+from table import CASES
 
 from frequent_failure import network
 
@@ -29,7 +29,7 @@ def score():
     ]:
         columns = ["cases", 0] + [1, 2] * (group in LISTED)
         cells = [f"{totals[group, False, c]} / {totals[group, True, c]}" for c in columns]
-        print(f"| {group} | {' | '.join(cells)} |")
+        print(f"| {group} | {' | '.join(cells)} |{' |' * (4 - len(cells))}")
 
 
 if __name__ == "__main__":

@@ -1,16 +1,12 @@
-"""The fault table's rows for vendors' SDKs, databases and brokers."""
+"""The fault table's rows for vendors' SDKs."""
 
 import json
-import struct
-from functools import partial
 
-import drivers
 from clients import CLIENTS, Target
 from drivers import DRIVERS
 from faults import (
     CASES,
     PERMANENT,
-    POSTGRES,
     SHORT,
     TRANSIENT,
     Case,
@@ -18,14 +14,12 @@ from faults import (
     no_name,
     patched,
     served,
-    shut_down,
-    with_postgres,
-    with_redis,
 )
 from sdks import SDKS
 from wire import http, listen_out, reply, reset
 
-CLIENTS.update({name: (use, (), ()) for name, use in {**SDKS, **DRIVERS}.items()})
+for name, use in {**SDKS, **DRIVERS}.items():
+    CLIENTS[name] = use, *(CLIENTS["sqlalchemy"][1:] if "sqlalchemy" in name else ((), ()))
 
 
 def add(fault, transient, clients, make):
@@ -95,73 +89,3 @@ def s3_error(status, code):
 
 add("503 SlowDown", TRANSIENT, {"boto3"}, s3_error(503, "SlowDown"))
 add("403 AccessDenied", PERMANENT, {"boto3"}, s3_error(403, "AccessDenied"))
-
-# Databases and brokers
-
-OTHER_POSTGRES = {"psycopg2", "asyncpg", "sqlalchemy asyncpg", "django"}
-MYSQL, KAFKA = {"pymysql", "mysql.connector"}, {"kafka", "confluent_kafka"}
-EVERY_DRIVER = OTHER_POSTGRES | MYSQL | KAFKA | {"pymongo", "pika", "paramiko"}
-TERMINATE = "SELECT pg_terminate_backend(pg_backend_pid())"
-
-add("refused", TRANSIENT, EVERY_DRIVER, lambda w, use: use(Target(w, w.refusing(), timeout=1)))
-add("reset", TRANSIENT, EVERY_DRIVER - {"paramiko"}, served(reset, timeout=1))
-# An earlier reset races its greeting, and may be a bare `EOFError`, which `network` misses.
-add("reset after its greeting", TRANSIENT, {"paramiko"}, served(reply(b"", reset), timeout=1))
-add("no greeting", TRANSIENT, EVERY_DRIVER, served(listen_out, timeout=SHORT))
-add(
-    "untrusted certificate",
-    PERMANENT,
-    {"pymongo", "pika"},
-    partial(bad_tls, "untrusted certificate"),
-)
-add("wrong password", PERMANENT, OTHER_POSTGRES, with_postgres(password="wrong"))
-add("missing table", PERMANENT, OTHER_POSTGRES, with_postgres(query="SELECT * FROM absent"))
-add("shutting down", TRANSIENT, OTHER_POSTGRES, with_postgres(prepare=shut_down))
-add("terminated", TRANSIENT, OTHER_POSTGRES, with_postgres(query=TERMINATE))
-add(
-    "read-only after a failover",
-    TRANSIENT,
-    POSTGRES | OTHER_POSTGRES,
-    with_postgres("-c", "default_transaction_read_only=on", query="CREATE TABLE t (a int)"),
-)
-add(
-    "connection is closed",
-    TRANSIENT,
-    {"psycopg"},
-    lambda w, _: with_postgres()(w, drivers.use_lost),
-)
-for fault, options in {
-    "read-only after a failover": ("--replicaof", "127.0.0.1", "{port}"),
-    "NOREPLICAS": ("--min-replicas-to-write", "1"),
-}.items():
-    add(
-        fault,
-        TRANSIENT,
-        {"redis"},
-        lambda w, _, o=options: with_redis(*(x.format(port=w.refusing()) for x in o))(
-            w, drivers.write_redis
-        ),
-    )
-
-
-def mysql_error(code, message):
-    """The bytes with which a server turns a client away."""
-    packet = b"\xff" + struct.pack("<H", code) + f"#HY000{message}".encode()
-    return served(
-        lambda line: (line.sendall(struct.pack("<I", len(packet)) + packet), listen_out(line))
-    )
-
-
-for code, transient, message in (
-    (1040, TRANSIENT, "Too many connections"),
-    (1053, TRANSIENT, "Server shutdown in progress"),
-    (1290, TRANSIENT, "The MySQL server is running with the --read-only option"),
-    (1290, PERMANENT, "The MySQL server is running with the --secure-file-priv option"),
-    (1045, PERMANENT, "Access denied"),
-    (1213, PERMANENT, "Deadlock found when trying to get lock"),
-    (1205, PERMANENT, "Lock wait timeout exceeded"),
-):
-    add(f"{code} {message[-28:]}", transient, MYSQL, mysql_error(code, message))
-add("wrong password", PERMANENT, {"paramiko"}, served(drivers.ssh_server))
-
-CASES.sort(key=lambda case: case[:2])

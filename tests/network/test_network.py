@@ -1,3 +1,4 @@
+import gzip
 import pickle
 import sqlite3
 
@@ -14,8 +15,8 @@ from botocore.retries import standard
 from clients import CLIENTS, Target, postgres_options
 from faults import WHOLE_HTTP
 from helpers import call, captured, run_python, scripted, tag
-from sdk_faults import CASES
 from servers import PostgresServer
+from table import CASES
 from wire import Wire
 
 from frequent_failure import (
@@ -62,7 +63,7 @@ def test_a_real_fault_is_judged_rightly(case, failures):
         plain = {k: v for k, v in vars(error).items() if isinstance(v, (int, str))}
         assert {name: getattr(copy, name) for name in plain} == plain
 
-    assert deadlock.matches(error) is case.fault.startswith(("1213", "1205"))
+    assert deadlock.matches(error) is case.fault.startswith("deadlock")
     if case.fault.startswith("HTTP "):
         assert http_status(int(case.fault[5:])).matches(error)
         assert not http_status(418).matches(error)
@@ -106,6 +107,12 @@ def test_an_sdks_error_counts_as_its_cause_whatever_its_base(base, fault):
     error = type("SdkError", (base,), {})("failed")
     error.__cause__ = case.error()
     assert network.matches(error) is case.transient
+
+
+@pytest.mark.parametrize("read", [lambda: pickle.loads(b""), lambda: gzip.decompress(b"\x1f\x8b")])
+def test_the_end_of_a_file_is_not_a_dropped_line(read):
+    error = raised(read)
+    assert (type(error), network.matches(error), network.matches(EOFError())) == (EOFError, 0, 0)
 
 
 def test_a_cycle_of_causes_is_permanent():

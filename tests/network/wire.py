@@ -1,5 +1,6 @@
 """Loopback servers that misbehave in one way each."""
 
+import select
 import socket
 import ssl
 import struct
@@ -31,6 +32,28 @@ def reply(data, then=None):
             then(connection)
 
     return behave
+
+
+class Relay:
+    """Passes bytes to a real server and back, and drops the line after `limit` from the server."""
+
+    def __init__(self, port, limit=None, then=None):
+        self.port, self.limit, self.then, self.most = port, limit, then, 0
+
+    def __call__(self, client):
+        passed = 0
+        with socket.create_connection(("127.0.0.1", self.port)) as server:
+            while passed != self.limit:
+                source = select.select([client, server], [], [])[0][0]
+                if not (data := source.recv(65536)):
+                    return
+                if source is server:
+                    data = data[: self.limit and self.limit - passed]
+                    passed += len(data)
+                    self.most = max(self.most, passed)
+                (client if source is server else server).sendall(data)
+        if self.then:
+            self.then(client)
 
 
 def http(status=200, body=b"{}", **headers):

@@ -4,6 +4,7 @@ import errno
 import re
 
 from . import TRANSIENT, Classification, is_from_a_client, proxy_reply
+from ._paramiko import lost_its_line
 
 _UNREACHABLE = {
     errno.ENETDOWN,
@@ -24,6 +25,8 @@ def classify(error: BaseException) -> Classification | None:
             isinstance(cause, OSError) or is_from_a_client(cause)
         )
         return Classification(True, cause if from_a_client else None)
+    if isinstance(error, EOFError) and lost_its_line(error):
+        return TRANSIENT
     if not isinstance(error, OSError):
         return None
     if error.errno in _UNREACHABLE:

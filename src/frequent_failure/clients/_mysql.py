@@ -5,10 +5,14 @@ from . import DEADLOCK, TRANSIENT, Classification, is_named, mentions
 _DEADLOCKS = {1205, 1213, 3572}
 _AWAY = {
     *(2002, 2003, 2005, 2006, 2013, 2055),  # no connection, or a lost one
-    *(1040, 1203),  # out of connections
+    *(1040, 1203, 1226),  # out of connections, or of the user's share for this hour
     *(1053, 1927, 4031),  # shutting down, killed, idle for too long
-    *(1836, 3024),  # in read-only mode, statement timeout
+    *(1836, 3032),  # in read-only or offline mode
+    *(1969, 3024),  # statement timeout
 }
+_TLS = 2026
+# The last is all that OpenSSL has to say of a reset.
+_CUT_OFF = ("unexpected eof", "eof occurred", "connection reset", "lib(0)::reason(0)")
 
 
 def classify(error: BaseException) -> Classification | None:
@@ -17,6 +21,12 @@ def classify(error: BaseException) -> Classification | None:
         return DEADLOCK
     if code == 1290:  # "running with the --read-only option" after a failover, or with another
         return Classification(mentions(error, "read-only"))
-    if is_named(error, "InterfaceError") and error.args == (0, ""):  # on a connection that was lost
+    # On a connection that was lost.
+    if error.args == (0, "") or (code == -1 and mentions(error, "connection not available")):
         return TRANSIENT
-    return Classification(not mentions(error, "certificate", "[ssl")) if code in _AWAY else None
+    if code == _TLS or (code in _AWAY and mentions(error, "certificate", "[ssl")):
+        return Classification(mentions(error, *_CUT_OFF))
+    if code not in _AWAY:
+        return None
+    cause = error.__cause__  # aiomysql's message leaves it out
+    return Classification(True, cause if cause and is_named(cause, "SSLError") else None)

@@ -27,6 +27,7 @@ _AWAY = (
     "connection is closed",
     "connection already closed",
     "connection was closed",
+    "connection socket closed",
     "eof detected",
     "unexpected eof",
     "the database system is",
