@@ -50,14 +50,14 @@ elif WAY == "ours":
 elif WAY == "pybreaker, endless retries":
     # As many probes as the goal of 25 calls allows, and jobs put back about as often as ours.
     shared = pybreaker.CircuitRedisStorage(pybreaker.STATE_CLOSED, store)
-    breaker = pybreaker.CircuitBreaker(fail_max=5, reset_timeout=5, state_storage=shared)
+    breaker = pybreaker.CircuitBreaker(fail_max=5, reset_timeout=7, state_storage=shared)
 
     @task(bind=True, max_retries=None)
     def guarded(self):
         try:
             breaker.call(call)
         except (pybreaker.CircuitBreakerError, requests.HTTPError):
-            self.retry(countdown=random.uniform(7, 10))
+            self.retry(countdown=random.uniform(4, 6))
 elif WAY == "ours, waiting":
     task()(retry_on(wait=3600)(call))
 else:

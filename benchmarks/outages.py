@@ -13,6 +13,7 @@ import timeline
 from celery import Celery
 from loopback import Sink, Upstream, running, wait_for
 from servers import RabbitServer, RedisServer
+from timing import cpu_of
 
 JOBS, SECONDS = 600, 60
 WAYS = [
@@ -41,14 +42,15 @@ def fleet(way, delay, broker=None):
         names = {"WAY": way, "REDIS": redis.url, "UPSTREAM": upstream.url, "DSN": sink.dsn}
         names["CELERY_BROKER_URL"] = broker or redis.url
         command = "celery -A outage_app worker -c2 --without-mingle --without-gossip"
-        here = Path(__file__).parent
-        with running([sys.executable, "-m", *command.split()], cwd=here, env=os.environ | names):
+        options = {"cwd": Path(__file__).parent, "env": os.environ | names}
+        with running([sys.executable, "-m", *command.split()], **options) as worker:
             store, app = redis.client(), Celery(broker=broker or redis.url, set_as_current=False)
             app.send_task("other", [0])
             wait_for(lambda: store.lpop("waits"))
             upstream.is_down = True
             yield SimpleNamespace(
                 send=app.send_task,
+                worker=worker,
                 upstream=upstream,
                 sink=sink,
                 times=lambda key: [float(each) for each in store.lrange(key, 0, -1)],
@@ -57,31 +59,35 @@ def fleet(way, delay, broker=None):
 
 def meet(way):
     with fleet(way, delay=0.1) as run:
-        start = time.time()
+        start, cpu = time.time(), cpu_of(run.worker)
         for number in range(JOBS):
             time.sleep(max(start + number * SECONDS / JOBS - time.time(), 0))
             run.send("job")
             if number % 10 == 0:
                 run.send("other", [time.time()])
-        run.upstream.is_down = False
+        refused = run.upstream.refused
+        wait_for(lambda: run.upstream.refused > refused)  # the worst time for whoever probes
+        run.upstream.is_down, back = False, time.time() - start
+        cpu = (cpu_of(run.worker) - cpu) / back
         wait_for(lambda: len(run.times("done") + run.times("dead")) >= JOBS, way, 300)
         time.sleep(1)
         events = [timeline.seconds_of(event) for event in run.sink.events]
         series = {"calls": run.upstream.failures, "events": events}
         series |= {key: run.times(key) for key in ("done", "dead")}
         relative = {key: [at - start for at in times] for key, times in series.items()}
-        return SimpleNamespace(**relative, wait=statistics.median(run.times("waits")))
+        wait = statistics.median(run.times("waits"))
+        return SimpleNamespace(**relative, wait=wait, back=back, cpu=cpu)
 
 
 def holding():
     with ThreadPoolExecutor(3) as pool:  # these mostly wait on the dead upstream
         runs = dict(zip(WAYS[:3], pool.map(meet, WAYS[:3]), strict=True))
     runs |= {way: meet(way) for way in WAYS[3:]}
-    print("| | Dead jobs | Calls to the dead upstream | Events | Another job's wait | All done |")
+    print("| | Dead jobs | Failed calls | Events | Another job's wait | All done | CPU |")
     for way, run in runs.items():
-        last = "" if run.dead else f"{max(run.done) - SECONDS:.0f} s"
+        last = "" if run.dead else f"{max(run.done) - run.back:.0f} s"
         counts = " | ".join(f"{len(each):,}" for each in (run.dead, run.calls, run.events))
-        print(f"| {way} | {counts} | {run.wait:.2f} s | {last} |")
+        print(f"| {way} | {counts} | {run.wait:.2f} s | {last} | {run.cpu:.0%} |")
     if path := os.environ.get("PICTURE"):
         panels = {"Celery, 3 retries": runs[WAYS[0]], 'With upstream="payments"': runs["ours"]}
         Path(path).write_text(timeline.draw(panels, JOBS, SECONDS))

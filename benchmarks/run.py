@@ -6,6 +6,7 @@ import sys
 import adapters
 import calls
 import floods
+import held
 import outages
 import sentry_sdk
 import workers
@@ -13,7 +14,7 @@ import workers
 PARTS = [
     *(calls.hiding, calls.success, calls.retrying, calls.matching, calls.importing),
     *(floods.ledgers, floods.soak, workers.outage, workers.throughput, adapters.overhead),
-    *(outages.holding, outages.waiting),
+    *(outages.holding, outages.waiting, held.held),
 ]
 
 if __name__ == "__main__":

@@ -3,6 +3,8 @@
 import statistics
 import time
 
+import psutil
+
 ROUNDS = 15
 
 
@@ -20,6 +22,18 @@ def race(rivals, seconds=0.03):
             times[name].append(each * 1e6)
             calls[name] = max(1, int(seconds / each))
     return {name: statistics.median(taken[3:]) for name, taken in times.items()}
+
+
+def cpu_of(worker):
+    """The seconds that it has used, with its children, living or not."""
+    parent = psutil.Process(worker.pid)
+    total = 0
+    for process in (parent, *parent.children(recursive=True)):
+        try:
+            total += sum(process.cpu_times()[:4])
+        except psutil.NoSuchProcess:  # its parent has that time by the next reading
+            continue
+    return total
 
 
 def show(work, ours, peer=None, theirs=None, unit="µs"):
