@@ -11,7 +11,6 @@ from faults import (
     POSTGRES,
     SHORT,
     TRANSIENT,
-    bad_tls,
     served,
     shut_down,
     with_postgres,
@@ -22,7 +21,7 @@ from wire import listen_out, reply, reset
 
 OTHER_POSTGRES = {"psycopg2", "asyncpg", "sqlalchemy asyncpg", "django"}
 MYSQL, KAFKA = set(drivers.MYSQL), {"kafka", "confluent_kafka", "aiokafka"}
-EVERY_DRIVER = OTHER_POSTGRES | MYSQL | KAFKA | {"pymongo", "pika", "paramiko"}
+EVERY_DRIVER = OTHER_POSTGRES | MYSQL | KAFKA | {"pymongo", "pika", "aio_pika", "paramiko"}
 TERMINATE = "SELECT pg_terminate_backend(pg_backend_pid())"
 
 add("refused", TRANSIENT, EVERY_DRIVER, lambda w, use: use(Target(w, w.refusing(), timeout=1)))
@@ -30,12 +29,6 @@ add("reset", TRANSIENT, EVERY_DRIVER, served(reset, timeout=1))
 add("reset before its greeting", TRANSIENT, {"paramiko"}, ssh.reset_before_the_greeting)
 add("reset after its greeting", TRANSIENT, {"paramiko"}, served(reply(b"", reset), timeout=1))
 add("no greeting", TRANSIENT, EVERY_DRIVER, served(listen_out, timeout=SHORT))
-add(
-    "untrusted certificate",
-    PERMANENT,
-    {"pymongo", "pika"},
-    partial(bad_tls, "untrusted certificate"),
-)
 add("wrong password", PERMANENT, OTHER_POSTGRES, with_postgres(password="wrong"))
 add("missing table", PERMANENT, OTHER_POSTGRES, with_postgres(query="SELECT * FROM absent"))
 add("shutting down", TRANSIENT, OTHER_POSTGRES, with_postgres(prepare=shut_down))

@@ -158,6 +158,14 @@ def use_pika(to, password="secret", virtual_host="plain0", exchange="amq.direct"
     channel.basic_publish(exchange, "key", b"hello")
 
 
+async def use_aio_pika(to, password="secret", virtual_host="plain0", exchange="amq.direct"):
+    import aio_pika
+
+    url = f"amqp{'s' * to.tls}://ann:{password}@{to.host}:{to.port}/{virtual_host}"
+    async with await aio_pika.connect(url, timeout=to.timeout, ssl_context=to.context) as line:
+        await (await line.channel()).get_exchange(exchange)
+
+
 def use_kafka(to, topic="topic", size=1, meanwhile=None):
     import kafka
 
@@ -165,12 +173,13 @@ def use_kafka(to, topic="topic", size=1, meanwhile=None):
     known = {k: v for k, v in waits.items() if k in kafka.KafkaProducer.DEFAULT_CONFIG}
     if meanwhile:
         known["api_version"] = 2, 1  # the mock cluster does not answer its newest requests
+        known |= {"delivery_timeout_ms": 1500, "request_timeout_ms": 1000}
     producer = kafka.KafkaProducer(bootstrap_servers=f"{to.host}:{to.port}", **known)
     try:
         if meanwhile:
             producer.send(topic, b"").get(10)
             meanwhile()
-        producer.send(topic, b"x" * size).get(1)
+        producer.send(topic, b"x" * size).get(10)
     finally:
         producer.close(timeout=0)
 
@@ -227,6 +236,7 @@ _ALL = {
     "django": use_django,
     "pymongo": use_pymongo,
     "pika": use_pika,
+    "aio_pika": use_aio_pika,
     "kafka": use_kafka,
     "confluent_kafka": use_confluent_kafka,
     "aiokafka": use_aiokafka,

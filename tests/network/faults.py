@@ -183,11 +183,11 @@ for status in (400, 401, 403, 404, 409, 410, 422, 501, 505):
 # AWS
 
 
-def aws_error(code, wire, use):
-    def behave(connection):
-        reply(http(400, json.dumps({"__type": code}).encode()), listen_out)(connection)
-
-    aws(Target(wire, wire.serve(behave)), "dynamodb").list_tables()
+def aws_error(code, wire, use, **details):
+    body = json.dumps({"__type": code, **details}).encode()
+    to = Target(wire, wire.serve(reply(http(400, body), listen_out)))
+    item = {"Delete": {"TableName": "orders", "Key": {"id": {"N": "1"}}}}
+    aws(to, "dynamodb").transact_write_items(TransactItems=[item])
 
 
 for code in ("ThrottlingException", "ProvisionedThroughputExceededException", "RequestTimeout"):

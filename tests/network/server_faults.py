@@ -7,8 +7,9 @@ from contextlib import closing
 
 import pymongo
 import pymysql
+from bson import ObjectId
 from clients import Target
-from drivers import MYSQL
+from drivers import MYSQL, mysql_options
 from faults import PERMANENT, TRANSIENT
 from loopback import wait_for
 from sdk_faults import add as add_row
@@ -104,6 +105,37 @@ for fault, make in {
 }.items():
     add(fault, TRANSIENT, MYSQL, make)
 
+
+def query_while_streaming(wire, _):
+    import sqlalchemy
+
+    options = mysql_options(Target(wire, MysqlServer.shared().port))
+    engine = sqlalchemy.create_engine("mysql+mysqldb://", connect_args=options)
+    with engine.connect().execution_options(stream_results=True) as connection:
+        for _ in connection.exec_driver_sql("SELECT * FROM shop.orders"):
+            connection.exec_driver_sql("SELECT 1")
+
+
+def use_after_closing(wire, _):
+    import MySQLdb
+
+    with MySQLdb.connect(**mysql_options(Target(wire, MysqlServer.shared().port))) as connection:
+        cursor = connection.cursor()
+    cursor.execute("SELECT 1")
+
+
+def drain_a_pool(wire, _):
+    from mysql.connector.pooling import MySQLConnectionPool
+
+    pool = MySQLConnectionPool(1, "a", **mysql_options(Target(wire, MysqlServer.shared().port)))
+    with pool.get_connection():
+        pool.get_connection()
+
+
+add("query while streaming", PERMANENT, {"sqlalchemy pymysql"}, query_while_streaming)
+add("used after closing", PERMANENT, {"MySQLdb"}, use_after_closing)
+add("pool exhausted", TRANSIENT, {"mysql.connector"}, drain_a_pool)
+
 # MongoDB
 
 
@@ -141,6 +173,17 @@ def failing_with(code, *labels):
     return with_mongo(work, retryReads=False)
 
 
+def batch_that(*ids, **failure):
+    def work(client):
+        data = {"failCommands": ["insert", "bulkWrite"], **failure}
+        client.admin.command("configureFailPoint", "failCommand", mode={"times": 1}, data=data)
+        if ids:
+            client.shop.orders.insert_many([{"_id": id or ObjectId()} for id in ids], ordered=False)
+        client.bulk_write([pymongo.InsertOne({}, namespace="shop.orders")])
+
+    return with_mongo(work, retryWrites=False)
+
+
 def slowly(client):
     client.shop.orders.find_one({"$where": "sleep(1000)"}, max_time_ms=20)
 
@@ -149,7 +192,19 @@ def with_two_copies(client):
     client.shop.orders.with_options(write_concern=pymongo.WriteConcern(2)).insert_one({})
 
 
+STEPPED_DOWN = {"code": 189, "errmsg": "stepped down"}
+SLOW_COPIES = {"code": 64, "errmsg": "timed out", "errInfo": {"wtimeout": True}}
 for fault, transient, make in (
+    ("wrong replica set", PERMANENT, with_mongo(write, replicaSet="typo")),
+    (
+        "duplicate key and slow copies",
+        PERMANENT,
+        batch_that(1, None, writeConcernError=SLOW_COPIES),
+    ),
+    ("slow copies", TRANSIENT, batch_that(None, writeConcernError=SLOW_COPIES)),
+    ("failover in a batch", TRANSIENT, batch_that(None, writeConcernError=STEPPED_DOWN)),
+    ("dropped in a batch", TRANSIENT, batch_that(closeConnection=True)),
+    ("out of time between nodes", TRANSIENT, failing_with(262)),
     ("wrong password", PERMANENT, with_mongo(write, username="ann", password="wrong")),
     ("duplicate key", PERMANENT, with_mongo(lambda c: c.shop.orders.insert_one({"_id": 1}))),
     ("bad batch", PERMANENT, with_mongo(lambda c: c.shop.orders.insert_many([{"_id": 1}]))),
@@ -183,15 +238,16 @@ def with_kafka(stops=False, **options):
     return make
 
 
-add("wrong password", PERMANENT, {"pika"}, with_rabbitmq(password="wrong"))
+AMQP = {"pika", "aio_pika"}
+add("wrong password", PERMANENT, AMQP, with_rabbitmq(password="wrong"))
 add(
     "wrong password, told by a hang-up",
     PERMANENT,
     {"pika"},
     with_rabbitmq(password="wrong", client_properties={"capabilities": {}}),
 )
-add("missing virtual host", PERMANENT, {"pika"}, with_rabbitmq(virtual_host="absent"))
-add("missing exchange", PERMANENT, {"pika"}, with_rabbitmq(exchange="absent"))
+add("missing virtual host", PERMANENT, AMQP, with_rabbitmq(virtual_host="absent"))
+add("missing exchange", PERMANENT, AMQP, with_rabbitmq(exchange="absent"))
 KAFKA = {"kafka", "confluent_kafka", "aiokafka"}
 add("message over the size limit", PERMANENT, KAFKA, with_kafka(size=2_000_000))
-add("broker stopped", TRANSIENT, KAFKA, with_kafka(stops=True))
+add("broker stopped", TRANSIENT, KAFKA, with_kafka(stops=True, topic="authorizations"))

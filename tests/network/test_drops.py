@@ -30,7 +30,7 @@ PORTS = {
 if EVERY_SERVER:
     PORTS |= dict.fromkeys(MYSQL, lambda wire: MysqlServer.shared().port)
     PORTS["pymongo"] = lambda wire: MongoServer.shared().port
-    PORTS["pika"] = lambda wire: RabbitServer.shared().port
+    PORTS |= dict.fromkeys(("pika", "aio_pika"), lambda wire: RabbitServer.shared().port)
 
 
 @pytest.mark.xdist_group("drops")

@@ -1,6 +1,7 @@
 import gzip
 import pickle
 import sqlite3
+from contextlib import closing
 
 import aiohttp
 import aiohttp.web
@@ -176,6 +177,12 @@ def test_an_sdk_that_we_have_never_seen(error, is_transient):
     assert network.matches(error) is is_transient
 
 
+@pytest.mark.parametrize("name", ["AuthenticationError", "AccessDenied", "BadCertificateError"])
+def test_a_refusal_is_permanent_though_its_base_is_connection_error(name):
+    assert not network.matches(type(name, (ConnectionError,), {})())
+    assert network.matches(type("AuthServiceUnavailable", (ConnectionError,), {})())
+
+
 def test_classifying_never_raises_nor_reads_a_stream(upstream):
     class Hostile(Exception):
         def __getattr__(self, name):
@@ -213,6 +220,9 @@ def test_a_postgres_lock_is_a_deadlock_through_every_client():
 def test_so_is_a_locked_sqlite_file(tmp_path):
     holder, other = (sqlite3.connect(tmp_path / "db", timeout=0) for _ in range(2))
     assert not deadlock.matches(raised(other.execute, "SELECT * FROM absent"))
+    other.executescript("CREATE TABLE own (a); INSERT INTO own VALUES (1), (2)")
+    with closing(other.execute("SELECT * FROM own")):  # which no other transaction is to blame for
+        assert not deadlock.matches(raised(other.execute, "DROP TABLE own"))
     holder.execute("BEGIN EXCLUSIVE")
     engine = sqlalchemy.create_engine(f"sqlite:///{tmp_path}/db", connect_args={"timeout": 0})
     for execute in (other.execute, engine.connect().exec_driver_sql):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from functools import lru_cache
+from traceback import walk_tb
 from typing import Any, NamedTuple
 
 from .._base.text import package_of
@@ -14,9 +15,10 @@ _RATE_LIMITED = (
     "rate limit exceeded",
     "secondary rate",
 )
-_OUT_OF_CREDIT = (
+_NEVER_ALLOWED = (
     *("insufficient_quota", "insufficient credit", "insufficient balance", "credit balance"),
     *("credits exceeded", "out of credit", "billing_hard_limit", "billing_not_active"),
+    "request too large",  # for the whole of a minute's allowance
 )
 
 
@@ -89,7 +91,7 @@ def response(status: int, headers: Any = None, error: object = None) -> Classifi
     if status == 403:
         transient = retry_after is not None or mentions(_text_of(error), *_RATE_LIMITED)
     elif status == 429:
-        transient = not mentions(_text_of(error), *_OUT_OF_CREDIT)
+        transient = not mentions(_text_of(error), *_NEVER_ALLOWED)
     if "false" in (named.get("x-should-retry"), named.get("stripe-should-retry")):
         transient = False
     return Classification(transient, None, status, retry_after)
@@ -119,3 +121,11 @@ def mentions(text: object, *phrases: str) -> bool:
     """For the clients that offer nothing but a message."""
     start = str(text)[:4000].lower()
     return any(phrase in start for phrase in phrases)
+
+
+def raised_in(error: BaseException) -> str:
+    """The dotted name of the function, for the clients that raise one class for everything."""
+    name = ""
+    for frame, _ in walk_tb(error.__traceback__):
+        name = f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}"
+    return name

@@ -10,6 +10,7 @@ from .._classify.clients import (
     is_from_a_client,
     mentions,
     proxy_reply,
+    raised_in,
     register,
     response,
 )
@@ -24,6 +25,7 @@ __all__ = [
     "is_named",
     "mentions",
     "proxy_reply",
+    "raised_in",
     "register",
     "response",
 ]
@@ -31,7 +33,7 @@ __all__ = [
 # Each rule, and the packages whose errors it reads.
 for _rule, _others in {
     **dict.fromkeys(("asyncio", "builtins", "http", "smtplib", "socket", "ssl", "urllib"), ()),
-    **dict.fromkeys(("aiohttp", "anyio", "requests", "urllib3", "grpc", "paramiko", "pika"), ()),
+    **dict.fromkeys(("aiohttp", "anyio", "requests", "urllib3", "grpc", "paramiko"), ()),
     **dict.fromkeys(("pymongo", "redis", "sqlalchemy", "sqlite3", "httplib2"), ()),
     "botocore": ("boto3",),
     "httpcore": ("httpcore2",),
@@ -39,6 +41,7 @@ for _rule, _others in {
     "kafka": ("aiokafka", "cimpl", "confluent_kafka"),
     "mysql": ("MySQLdb", "asyncmy", "pymysql"),
     "openai": ("anthropic",),
+    "pika": ("aiormq",),
     "psycopg": ("asyncpg", "psycopg2", "psycopg_pool"),
 }.items():
     for _package in (_rule, *_others):

@@ -28,6 +28,8 @@ _IN_A_STREAM = {
     "serviceUnavailableException",
     "throttlingException",
 }
+# DynamoDB gives one for each item. "None" is for an item that was not to blame.
+_IN_A_TRANSACTION = {"None", "ProvisionedThroughputExceeded", "ThrottlingError"}
 _TIMED_OUT_OR_CUT_OFF = (
     exceptions.ConnectTimeoutError,
     exceptions.ReadTimeoutError,
@@ -40,7 +42,10 @@ def classify(error: BaseException) -> Classification | None:
         metadata = error.response.get("ResponseMetadata", {})
         answer = response(metadata.get("HTTPStatusCode", 0), metadata.get("HTTPHeaders"))
         code = error.response.get("Error", {}).get("Code")
-        return answer._replace(transient=answer.transient or code in _CODES or code in _IN_A_STREAM)
+        reasons = {each.get("Code") for each in error.response.get("CancellationReasons", ())}
+        is_throttled = bool(reasons - {"None"}) and reasons <= _IN_A_TRANSACTION
+        is_listed = code in _CODES or code in _IN_A_STREAM
+        return answer._replace(transient=answer.transient or is_listed or is_throttled)
     if is_named(error, "S3UploadFailedError"):  # raised without `from`
         context = error.__context__
         return Classification(False, context if str(context) in str(error) else error.__cause__)

@@ -3,8 +3,15 @@
 import errno
 import re
 
-from . import TRANSIENT, Classification, is_from_a_client, proxy_reply
-from ._paramiko import lost_its_line
+from . import (
+    PERMANENT,
+    TRANSIENT,
+    Classification,
+    is_from_a_client,
+    mentions,
+    proxy_reply,
+    raised_in,
+)
 
 _UNREACHABLE = {
     errno.ENETDOWN,
@@ -15,9 +22,14 @@ _UNREACHABLE = {
     errno.EADDRNOTAVAIL,
 }
 _NO_CONNECTION = {*_UNREACHABLE, errno.ECONNREFUSED, errno.ECONNRESET, errno.ETIMEDOUT}
+# From anywhere else, in paramiko too, an `EOFError` is about a file.
+_READS_A_LINE = ("paramiko.packet.", "paramiko.sftp.")
+_REFUSALS = ("authentication", "authorization", "accessdenied", "certificate", "credential")
 
 
 def classify(error: BaseException) -> Classification | None:
+    if isinstance(error, ConnectionError) and _is_a_refusal(error):
+        return PERMANENT
     if isinstance(error, (ConnectionError, TimeoutError)):
         # SDKs raise these for whatever their client raised, a bad certificate too.
         cause = error.__cause__
@@ -25,7 +37,7 @@ def classify(error: BaseException) -> Classification | None:
             isinstance(cause, OSError) or is_from_a_client(cause)
         )
         return Classification(True, cause if from_a_client else None)
-    if isinstance(error, EOFError) and lost_its_line(error):
+    if isinstance(error, EOFError) and raised_in(error).startswith(_READS_A_LINE):
         return TRANSIENT
     if not isinstance(error, OSError):
         return None
@@ -39,3 +51,8 @@ def classify(error: BaseException) -> Classification | None:
             any(int(n) in _NO_CONNECTION for n in re.findall(r"Errno (\d+)", text))
         )
     return None
+
+
+def _is_a_refusal(error: ConnectionError) -> bool:
+    """Clients put these under `ConnectionError` too. The text is asyncpg's."""
+    return mentions(type(error).__name__, *_REFUSALS) or mentions(error, "rejected ssl upgrade")

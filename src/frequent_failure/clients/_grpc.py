@@ -2,7 +2,8 @@ import grpc
 
 from . import Classification, mentions
 
-_BAD_TLS = (
+_MISCONFIGURED = (
+    "http1.x server",
     "certificate",
     "peer name",
     "hostname verification",
@@ -16,7 +17,7 @@ def classify(error: BaseException) -> Classification | None:
         return None
     code = error.code()
     if code == grpc.StatusCode.UNAVAILABLE:
-        return Classification(not mentions(error.details(), *_BAD_TLS))
+        return Classification(not mentions(error.details(), *_MISCONFIGURED))
     if code == grpc.StatusCode.RESOURCE_EXHAUSTED:
         # A message over the size limit will be as large next time.
         return Classification(not mentions(error.details(), "larger than max"))

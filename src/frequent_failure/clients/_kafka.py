@@ -1,5 +1,6 @@
 """kafka-python, aiokafka and confluent-kafka."""
 
+import re
 from typing import Any
 
 from . import Classification, is_named, mentions
@@ -9,7 +10,8 @@ _LIBRDKAFKA = {"_ALL_BROKERS_DOWN", "_MSG_TIMED_OUT", "_RESOLVE", "_TIMED_OUT", 
 
 
 def classify(error: Any) -> Classification:
-    if mentions(error, "certificate", "authenticat", "authoriz") or "UnknownTopic" in repr(error):
+    without_topics = re.sub(r"topic='[^']*'", "", repr(error)[:4000])
+    if mentions(without_topics, "certificate", "authenticat", "authoriz", "unknowntopic"):
         return Classification(False)
     if is_named(error, "KafkaException") and error.args and hasattr(error.args[0], "retriable"):
         return Classification(error.args[0].retriable() or error.args[0].name() in _LIBRDKAFKA)

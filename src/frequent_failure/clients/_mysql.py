@@ -1,6 +1,6 @@
 """PyMySQL, mysqlclient, Connector/Python and the drivers built on them."""
 
-from . import DEADLOCK, TRANSIENT, Classification, is_named, mentions
+from . import DEADLOCK, PERMANENT, TRANSIENT, Classification, is_named, mentions
 
 _DEADLOCKS = {1205, 1213, 3572}
 _AWAY = {
@@ -21,10 +21,13 @@ def classify(error: BaseException) -> Classification | None:
         return DEADLOCK
     if code == 1290:  # "running with the --read-only option" after a failover, or with another
         return Classification(mentions(error, "read-only"))
-    # On a connection that was lost.
-    if error.args == (0, "") or (code == -1 and mentions(error, "connection not available")):
+    if error.args == (0, ""):  # PyMySQL, on a connection that was lost
         return TRANSIENT
-    if code == _TLS or (code in _AWAY and mentions(error, "certificate", "[ssl")):
+    if error.args == (2006, ""):  # mysqlclient, on one that the caller closed
+        return PERMANENT
+    if code == -1 and mentions(error, "connection not available", "pool exhausted"):
+        return TRANSIENT
+    if code == _TLS or (code in _AWAY and mentions(error, "[ssl", "ssl error")):
         return Classification(mentions(error, *_CUT_OFF))
     if code not in _AWAY:
         return None

@@ -1,8 +1,4 @@
-"""paramiko has few classes, and raises builtins too, so where it raised one says the most."""
-
-from traceback import walk_tb
-
-from . import TRANSIENT, Classification, is_named, mentions
+from . import TRANSIENT, Classification, is_named, mentions, raised_in
 
 _DROPPED = (
     *("error reading ssh protocol banner", "connection dropped", "session not active"),
@@ -16,16 +12,5 @@ def classify(error: BaseException) -> Classification | None:
     if type(error).__name__ not in ("SSHException", "AuthenticationException"):
         return None  # the other subclasses are for keys and algorithms
     if mentions(error, "no existing session"):  # in a login, the server has turned us away
-        return Classification(not _raised_in(error)[1].startswith(("auth_", "ensure_session")))
+        return Classification(not mentions(raised_in(error), ".auth_", ".ensure_session"))
     return Classification(mentions(error, *_DROPPED))
-
-
-def lost_its_line(error: EOFError) -> bool:
-    """From anywhere else, in paramiko too, it is about a file."""
-    return _raised_in(error)[0] in ("paramiko.packet", "paramiko.sftp")
-
-
-def _raised_in(error: BaseException) -> tuple[str, str]:
-    """The module and the function."""
-    frames = [frame for frame, _ in walk_tb(error.__traceback__)]
-    return (frames[-1].f_globals["__name__"], frames[-1].f_code.co_name) if frames else ("", "")

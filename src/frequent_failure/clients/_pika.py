@@ -1,18 +1,26 @@
+"""pika, and aiormq under aio-pika, which has the same names."""
+
 from . import PERMANENT, TRANSIENT, Classification, holder, is_named, mentions
 
 _CONNECTION_FORCED = 320  # the broker is shutting down
-_REJECTED = ("AuthenticationError", "ProbableAuthenticationError", "ProbableAccessDeniedError")
+_LOST = (
+    *("AMQPHeartbeatTimeout", "ConnectionBlockedTimeout", "ConnectionWrongStateError"),
+    *("StreamLostError", "IncompatibleProtocolError"),
+)
+_BAD_TLS = ("certificate", "alert", "wrong_version_number", "record_layer_failure")
 
 
 def classify(error: BaseException) -> Classification | None:
-    if is_named(error, *_REJECTED):
-        return PERMANENT
-    if is_named(error, "ConnectionClosed"):
-        return Classification(getattr(error, "reply_code", None) == _CONNECTION_FORCED)
-    if is_named(error, "IncompatibleProtocolError"):  # also for any hang-up in the handshake
-        return Classification(mentions(error, "streamlosterror"))
     if is_named(error, "AMQPConnectorStackTimeout"):
         return TRANSIENT
-    if is_named(error, "AMQPConnectionError"):
-        return holder(error, default=not mentions(error, "ssl", "certificate"))
-    return None
+    if not is_named(error, "AMQPConnectionError"):
+        return None
+    if is_named(error, "ConnectionClosed"):
+        return Classification(error.args[:1] == (_CONNECTION_FORCED,))
+    # pika raises this for any hang-up in the handshake too.
+    is_foreign = is_named(error, "IncompatibleProtocolError") and not mentions(error, "streamlost")
+    if type(error).__name__ == "AMQPConnectionError" or (
+        is_named(error, *_LOST) and not is_foreign
+    ):
+        return holder(error, default=not mentions(error, *_BAD_TLS))
+    return PERMANENT  # a login or a frame that was refused

@@ -1,5 +1,7 @@
 """PostgreSQL, through psycopg 2 and 3 and asyncpg."""
 
+import re
+
 from . import DEADLOCK, Classification, is_named, mentions
 
 _STATES = {
@@ -10,7 +12,7 @@ _STATES = {
     "25006",  # read-only, as the old primary is after a failover
 }
 _DEADLOCKS = {"40001", "40P01", "55P03"}
-# Connect errors have no sqlstate. With several addresses one message lists every attempt.
+# Connect errors have no sqlstate.
 _REJECTED = ("password", "does not exist", "certificate", "pg_hba.conf")
 _AWAY = (
     "connection refused",
@@ -36,7 +38,11 @@ _AWAY = (
     "too many connections",
     "connection slots",
     "couldn't get a connection",
+    "pool exhausted",
+    "requests waiting",
     "is the server running",
+    "session is read-only",
+    "is in hot standby mode",
 )
 
 
@@ -46,6 +52,15 @@ def classify(error: BaseException) -> Classification | None:
         return Classification(mentions(error, "timeout"))
     if state:
         return DEADLOCK if state in _DEADLOCKS else Classification(state in _STATES)
-    if is_named(error, "OperationalError", "InterfaceError"):
-        return Classification(mentions(error, *_AWAY) and not mentions(error, *_REJECTED))
+    if is_named(error, "TargetServerAttributeNotMatched"):  # no host takes writes yet
+        return Classification(mentions(error, "read-write", "primary"))
+    if is_named(error, "OperationalError", "InterfaceError", "PoolError"):
+        return Classification(_is_away(str(error)[:4000]))
     return None
+
+
+def _is_away(message: str) -> bool:
+    """With several addresses, one message lists every attempt. Any that was refused decides."""
+    text = re.sub(r'"[^"\n]*"', "", message)  # the names of hosts, roles and databases
+    attempts = re.findall(r"connection to server (?:at|on socket) .*(?:\n\t.*)*", text) or [text]
+    return all(mentions(each, *_AWAY) for each in attempts) and not mentions(text, *_REJECTED)
