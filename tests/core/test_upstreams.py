@@ -24,6 +24,7 @@ from frequent_failure import (
     transient,
 )
 from frequent_failure._report import upstreams
+from frequent_failure._report.settings import settings
 from frequent_failure._rules.outage import Health
 from frequent_failure._storage.ledger import MAX_UPSTREAMS
 from frequent_failure.runners import Run, supervise, wait_if_held
@@ -215,6 +216,55 @@ def test_a_probe_that_is_let_by_and_lost_keeps_nothing_down(runner, ledger):
     service.fails = lambda: False
     runner.work(6)
     assert len(runner.done) == 20
+
+
+def held_with_tickets(runner, name=lambda: "a"):
+    service = Service(lambda: name() == "a")
+    for _ in range(100):
+        runner.send(transient(Flaky, upstream=name)(service))
+    runner.work(20)
+    return service
+
+
+@pytest.mark.parametrize(("restarts", "seconds"), [(True, 5), (False, 650)])
+def test_a_ticket_does_not_outlive_the_name_that_it_was_given(runner, ledger, restarts, seconds):
+    names = ["a"]
+    held_with_tickets(runner, lambda: names[-1])
+    settings.ledger.shared.swap("a", *held_by_hand(runner))
+    runner.work(1)
+    names.append("b")
+    if restarts:
+        upstreams.reset()
+    runner.work(seconds)
+    assert len(runner.done) == 100
+
+
+def held_by_hand(runner):
+    text = settings.ledger.shared.upstream("a", runner.now)[0]
+    return text, Health.loads(text)._replace(held_until=runner.now + 86400).dumps()
+
+
+def test_with_a_ledger_that_breaks_tickets_hold_nothing(runner, ledger, monkeypatch):
+    held_with_tickets(runner)
+    ticket = runner.tickets[99]
+    monkeypatch.setattr(settings.ledger.shared, "upstream", scripted(OSError))
+    runner.work(5)
+    assert [wait_if_held(ticket, job, 0.001) for job in "xyz"] == [0, 0, 0]
+    assert (any(runner.tickets.values()), runner.dead) == (False, [])
+
+
+def test_a_slow_ledger_makes_the_waits_longer(runner, ledger, monkeypatch):
+    held_with_tickets(runner)
+    hold, writes = settings.ledger.shared.hold, []
+
+    def slowly(*args):
+        runner.now += 0.1
+        writes.append(runner.now)
+        return hold(*args)
+
+    monkeypatch.setattr(settings.ledger.shared, "hold", slowly)
+    runner.work(200)
+    assert len(writes) * 0.1 < 200 / 5
 
 
 def answer(status, **headers):

@@ -45,7 +45,10 @@ class Fleet(ExitStack):
     timeouts     the broker takes back a message that is held for a few seconds
     brief        a refused write is not tried again
     default      `install` has default rules          dead  and a dead queue
-    unlucky      Celery's worker is killed as it is about to acknowledge a message
+    unlucky      Celery's worker is killed as we first acknowledge a message
+    clumsy       or that acknowledgement fails
+    topic        Celery's queue is the second that a topic exchange feeds
+    stopped      RQ's worker gets SIGTERM as it puts a job back
     limited      the user may not declare our queues on RabbitMQ
     """
 
@@ -87,6 +90,7 @@ class Fleet(ExitStack):
 
     def worker(self, flags="", **environment):
         usual = "celery" if self.runner == "celery" else "default"
+        usual = f"first,{usual}" if "topic" in self.flags else usual
         command = WORKERS[self.runner].format(queue="critical" if "critical" in flags else usual)
         command += f" -n worker{len(self.logs)}" * (self.runner == "celery")
         command += " -k process" * (self.runner == "huey" and "early" in self.flags)

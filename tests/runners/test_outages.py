@@ -90,8 +90,8 @@ def test_a_held_job_goes_back_without_reaching_the_process_that_would_run_it(fle
     hold(fleet)
     fleet.send("depends", "held")
     fleet.worker()
-    wait_until_put_back(fleet, 2)
-    assert (fleet.runs("theirs-held"), fleet.runs("held")) == (1, 0)
+    wait_until_put_back(fleet, 2)  # the first ticket is older than the worker's use of any
+    assert (fleet.runs("theirs-held"), fleet.runs("held")) == (2, 0)
     hold(fleet, "release", "payments")
     fleet.record("held")
     assert (fleet.runs("held"), fleet.events()) == (1, [])
@@ -123,13 +123,31 @@ def test_a_retry_is_not_held_on_its_earlier_runs_account(fleet):
 def test_a_worker_that_is_killed_as_it_puts_a_job_back_leaves_one_copy(fleet):
     hold(fleet)
     fleet.send("depends", "held")
-    worker = fleet.worker()
-    wait_until_put_back(fleet, 0)
-    fleet.stop(worker)
-    worker.wait()
     fleet.worker("unlucky").wait(60)
     store = fleet.redis.client()
     assert (store.zcard("frequent_failure:celery:delayed"), store.hlen("unacked")) == (1, 0)
+
+
+@with_own_workers(["clumsy topic"], ["celery"])
+def test_a_job_that_is_put_back_stays_on_its_queue_and_runs_once_though_an_ack_fails(fleet):
+    hold(fleet)
+    fleet.send("depends", "held")
+    fleet.worker()
+    wait_until_put_back(fleet, 3)
+    waiting = lambda: fleet.redis.client().zrange("frequent_failure:celery:delayed", 0, -1)  # noqa: E731
+    assert [entry.split(b"\0")[0] for entry in fleet.until(waiting)] == [b"celery"]
+    hold(fleet, "release", "payments")
+    fleet.record("held")
+    fleet.settle(2.5)
+    assert fleet.runs("held") == 1
+
+
+@with_own_workers([""], ["rq"])
+def test_a_worker_that_is_stopped_as_it_puts_a_job_back_does_both(fleet):
+    hold(fleet)
+    fleet.send("depends", "held")
+    assert fleet.worker("stopped").wait(30) == 0
+    assert fleet.redis.client().zcard("rq:scheduled:default") == 1
 
 
 @with_own_workers([""], ["rq"])

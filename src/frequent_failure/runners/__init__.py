@@ -13,7 +13,7 @@ from .._execute.run import Run
 from .._execute.supervision import Supervision, supervise
 from .._report.deaths import report_expired, report_killed
 from .._report.settings import offer_redis
-from .._report.upstreams import wait_if_held
+from .._report.tickets import wait_if_held
 from .._rules.waits import Backoff, Duration
 from ._filters import for_filter
 from ._later import DelayQueue, persistently

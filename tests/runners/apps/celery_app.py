@@ -4,9 +4,10 @@ import sys
 import uuid
 
 import jobs
+import redis
 from celery import Celery, Task, chain, chord, current_task
 from celery.exceptions import Reject
-from kombu import Message
+from kombu import Exchange, Message, Queue
 from sentry_sdk.integrations.celery import CeleryIntegration
 
 from frequent_failure.runners.celery import _later, install
@@ -42,8 +43,22 @@ if "timeouts" in jobs.FLAGS:
         **app.conf.broker_transport_options,
         "visibility_timeout": 4,
     }
-if "unlucky" in jobs.FLAGS:
-    Message.ack = lambda message: os.kill(os.getpid(), signal.SIGKILL)
+if "unlucky" in jobs.FLAGS or "clumsy" in jobs.FLAGS:
+
+    def ack_badly(message, ack=Message.ack, **options):
+        if not sys._getframe(1).f_globals["__name__"].startswith("frequent_failure"):
+            return ack(message, **options)
+        if "unlucky" in jobs.FLAGS:
+            os.kill(os.getpid(), signal.SIGKILL)
+        Message.ack = ack
+        raise redis.ConnectionError
+
+    Message.ack = ack_badly
+if "topic" in jobs.FLAGS:
+    topic = Exchange("tasks", type="topic")
+    app.conf.task_queues = [Queue(name, topic, f"{name}.#") for name in ("first", "celery")]
+    app.conf.update(task_default_exchange="tasks", task_default_exchange_type="topic")
+    app.conf.task_routes = {"*": {"queue": "celery", "routing_key": "celery.job"}}
 if "early" in jobs.FLAGS:
     app.conf.update(result_serializer="pickle", task_compression="gzip")
 

@@ -1,6 +1,7 @@
 """The worker's part in waiting: it puts back tasks that it lacks, holds or got early."""
 
 import functools
+import re
 import time
 from typing import Any
 
@@ -47,11 +48,11 @@ class PutBack(bootsteps.StartStopStep):  # type: ignore[misc]
     def _on_message(self, handle: Any, message: Any) -> Any:
         headers = message.headers or {}
         headers = headers if wait_left(headers) > 1 else _held.renewed(headers)
+        is_sent = False
         if headers and (queue := self._queue_of(message)):
             with log_and_suppress("putting back a task that came early or is held"):
-                if self._publish(message, queue, headers, wait_left(headers)):
-                    return message.ack()
-        return handle(message)
+                is_sent = self._publish(message, queue, headers, wait_left(headers))
+        return message.ack() if is_sent else handle(message)
 
     def _on_unknown(self, body: Any, message: Any, error: KeyError) -> None:
         unknown, queue = self._consumer.app._frequent_failure, self._queue_of(message)
@@ -109,11 +110,17 @@ class PutBack(bootsteps.StartStopStep):  # type: ignore[misc]
         exchange, key = map(message.delivery_info.get, ("exchange", "routing_key"))
         if not exchange:
             return str(key)
-        queues = [
-            queue
+        routes = [
+            (not _matches(route.routing_key, key), str(queue.name))
             for queue in self._consumer.task_consumer.queues
-            if exchange in [route.exchange.name for route in queue.bindings or [queue]]
-            and getattr(queue.exchange, "type", None) != "fanout"
+            for route in queue.bindings or [queue]
+            if route.exchange.name == exchange and route.exchange.type != "fanout"
         ]
-        queues.sort(key=lambda queue: queue.routing_key != key)
-        return str(queues[0].name) if queues else None
+        return min(routes)[1] if routes else None
+
+
+def _matches(binding: str | None, key: str | None) -> bool:
+    """As a topic exchange does, whose `*` is one word and `#` any number."""
+    words = {"*": r"\.[^.]*", "#": r"(\.[^.]*)*"}
+    pattern = (words.get(word) or re.escape(f".{word}") for word in (binding or "").split("."))
+    return bool(re.fullmatch("".join(pattern), f".{key or ''}"))

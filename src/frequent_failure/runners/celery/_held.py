@@ -14,7 +14,7 @@ COST, COST_OF_A_RUN = 0.0015, 0.012
 def renewed(headers: dict[str, Any]) -> dict[str, Any] | None:
     """The headers with which to put this task back, if its upstream still holds it."""
     # A task that goes on must not carry it into a retry, whose arguments may name another.
-    if (ticket := headers.pop(TICKET, None)) is None:
+    if "id" not in headers or (ticket := headers.pop(TICKET, None)) is None:  # protocol 1 has none
         return None
     with log_and_suppress("asking after a held task"):
         headers.get("headers", {}).pop(TICKET, None)  # Sentry's copy

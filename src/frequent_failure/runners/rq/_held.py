@@ -13,6 +13,7 @@ COST, COST_OF_A_RUN = 0.005, 0.03
 
 def execute_unless_held(original: Any, worker: Any, job: Any, queue: Any) -> Any:
     if TICKET in job.meta and not is_overdue(job):
+        worker.set_state("busy")  # or SIGTERM would raise in the middle of this
         with log_and_suppress("putting back a held job"):
             if wait := wait_if_held(job.meta[TICKET], job.id, COST):
                 return put_aside(worker, job, queue, None, wait)

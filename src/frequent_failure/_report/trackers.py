@@ -1,0 +1,95 @@
+"""This process's copy of each upstream's `Health`, kept in step with the ledger."""
+
+import os
+import random
+import threading
+import time
+from collections.abc import Callable
+
+from .._rules.outage import Health
+from .._storage.ledger import MAX_UPSTREAMS
+from .settings import settings
+
+#: How old this process's copy of an upstream's state may be, in seconds. While it is down, a stale
+#: copy would cost jobs a whole wait after it is back.
+FRESH, FRESH_WHILE_DOWN = 1, 0.25
+# A job that is due may sit in a backlog, and is still waiting.
+_GRACE = 60
+
+
+class Tracker:
+    """With no ledger, or a broken one, the copy here is all there is."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self.health, self.waiting = name, Health(), 0
+        self.made, self.is_shared = time.time(), False
+        self.last_success = self.let_by_at = self._read_at = self._write_time = 0.0
+        self._stored: str | None = None
+        self._held_here: dict[str, float] = {}
+        self._lock = threading.RLock()
+
+    def read(self, now: float) -> Health:
+        if not 0 <= now - self._read_at < (FRESH_WHILE_DOWN if self.health.down_since else FRESH):
+            self._read_at = now
+            with self._lock:
+                found = settings.ledger.ask(lambda shared: shared.upstream(self.name, now))
+                self.is_shared = found is not None
+                if found:
+                    self._take(found[0])
+                    self.waiting = found[1]
+                else:
+                    self._held_here = {k: t for k, t in self._held_here.items() if t > now}
+                    self.waiting = len(self._held_here)
+        return self.health
+
+    def change(self, now: float, step: Callable[[Health], Health]) -> Health | None:
+        """Take a step, from the latest state. Return the state before it, if it made a change."""
+        self.read(now)
+        with self._lock:
+            for _ in range(5):  # if it is this contended, others are recording much the same
+                before = self.health
+                if (after := step(before)) == before:
+                    break
+                text = after._replace(changed=now).dumps()
+                found = settings.ledger.ask(lambda s: s.swap(self.name, self._stored, text))  # noqa: B023
+                if found is None or found[0]:
+                    self.health = after
+                    self._stored = found[1] if found else self._stored
+                    return before
+                self._take(found[1])
+        return None
+
+    def postpone(self, now: float, call: str, cost: float, has_gate: bool) -> float:
+        """Count the job as waiting, and return for how long."""
+        cost = max(cost, 2 * self._write_time)  # a read and a write, if the ledger is slow
+        wait = self.read(now).wait(now, self.waiting, cost, has_gate, random.random())
+        until, started = now + wait + _GRACE, time.time()
+        is_stored = settings.ledger.ask(lambda shared: shared.hold(self.name, call, until))
+        self._write_time += (min(time.time() - started, 1) - self._write_time) / 16
+        if not is_stored and len(self._held_here) < 100_000:
+            with self._lock:
+                self._held_here[call] = until
+            self.waiting = max(len(self._held_here), self.waiting)
+        return wait
+
+    def _take(self, text: str | None) -> None:
+        if text != self._stored:
+            self.health, self._stored = Health.loads(text), text
+
+
+class Trackers(dict[str, Tracker]):
+    """By name, each made when it is first asked for."""
+
+    def __init__(self) -> None:
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._in_child)
+
+    def __missing__(self, name: str) -> Tracker:
+        if len(self) >= MAX_UPSTREAMS:  # a healthy one goes first
+            every = list(self.values())
+            self.pop(min(every, key=lambda each: len(each.health.failing)).name, None)
+        return self.setdefault(name, Tracker(name))
+
+    def _in_child(self) -> None:
+        for tracker in self.values():
+            tracker._lock = threading.RLock()
