@@ -17,7 +17,8 @@ def measure(runner, broker, jobs):
     with Fleet(runner, broker) as fleet:
         store, worker = fleet.redis.client(), fleet.worker()
         fleet.send("plain", "ready")
-        fleet.record("ready")
+        fleet.until(lambda: fleet.runs("ready"))
+        time.sleep(1)
         before = cpu_of(worker)
         time.sleep(IDLE)
         idle = (cpu_of(worker) - before) / IDLE

@@ -101,6 +101,7 @@ def runner(failures, monkeypatch, caplog):
 def ledger(runner, tmp_path):
     """Jobs get tickets only where there is one."""
     configure(ledger=f"sqlite:///{tmp_path}/ledger.db")
+    upstreams.reset()  # the worker starts now, by the fake clock
 
 
 class Service:

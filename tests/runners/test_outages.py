@@ -90,8 +90,8 @@ def test_a_held_job_goes_back_without_reaching_the_process_that_would_run_it(fle
     hold(fleet)
     fleet.send("depends", "held")
     fleet.worker()
-    wait_until_put_back(fleet, 2)  # the first ticket is older than the worker's use of any
-    assert (fleet.runs("theirs-held"), fleet.runs("held")) == (2, 0)
+    wait_until_put_back(fleet, 2)
+    assert (fleet.runs("theirs-held"), fleet.runs("held")) == (1, 0)
     hold(fleet, "release", "payments")
     fleet.record("held")
     assert (fleet.runs("held"), fleet.events()) == (1, [])

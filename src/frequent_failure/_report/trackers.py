@@ -22,7 +22,7 @@ class Tracker:
 
     def __init__(self, name: str) -> None:
         self.name, self.health, self.waiting = name, Health(), 0
-        self.made, self.is_shared = time.time(), False
+        self.is_shared = False
         self.last_success = self.let_by_at = self._read_at = self._write_time = 0.0
         self._stored: str | None = None
         self._held_here: dict[str, float] = {}

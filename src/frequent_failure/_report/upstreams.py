@@ -100,4 +100,4 @@ def _span(seconds: float) -> timedelta:
 
 def reset() -> None:
     _trackers.clear()
-    tickets.trackers.clear()
+    tickets.reset()

@@ -101,6 +101,7 @@ def _quieten_timeout(record: Any) -> bool:
 
 class _ArqRun(Run):
     time_limits = (asyncio.CancelledError,)
+    postpone_cost = 0.006
 
     def __init__(self, worker: Any, function: Any, ctx: Any, /, *args: Any, **kwargs: Any) -> None:
         super().__init__(function.coroutine, function.name, ctx["job_id"], args, kwargs)

@@ -129,6 +129,7 @@ class _Middleware(Middleware):
 
 class _DramatiqRun(Run):
     time_limits = (TimeLimitExceeded,)
+    postpone_cost = 0.003
     _retries_before = 0
 
     def __init__(self, function: Any, actor: Any, message: Any, args: Any, kwargs: Any) -> None:
