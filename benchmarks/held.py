@@ -15,7 +15,7 @@ HELD = "frequent_failure:v1:held:payments"
 def measure(runner, broker, jobs):
     """Once all are held: the share of one process, above idle, and jobs put back each second."""
     with Fleet(runner, broker) as fleet:
-        store, worker = fleet.redis.client(), fleet.worker()
+        store, worker = fleet.redis.client(), fleet.worker(FREQUENT_FAILURE_LEDGER=fleet.redis.url)
         fleet.send("plain", "ready")
         fleet.until(lambda: fleet.runs("ready"))
         time.sleep(1)
@@ -26,6 +26,7 @@ def measure(runner, broker, jobs):
         for number in range(jobs):
             fleet.send("depends", f"job{number}")
         fleet.until(lambda: store.zcard(HELD) >= jobs, timeout=900)
+        time.sleep(jobs // 1000 * 1.5)  # for those that came due behind the burst
         waits = set(store.zrange(HELD, 0, -1, withscores=True))
         start, before = time.time(), cpu_of(worker)
         while time.time() < start + SECONDS:
