@@ -39,9 +39,9 @@ on_any_free_port = retry(
 class _Process:
     @classmethod
     @functools.cache
-    def shared(cls):
+    def shared(cls, *options):
         """One for this process, for a server that is slow to start."""
-        atexit.register((server := cls()).__exit__)
+        atexit.register((server := cls(*options)).__exit__)
         return server
 
     def _start(self, command, **options):

@@ -275,8 +275,10 @@ add(
 
 def with_postgres(*options, prepare=None, **client_options):
     def make(wire, use):
-        is_own = options or prepare
-        server = wire.enter_context(PostgresServer(*options)) if is_own else PostgresServer.shared()
+        if prepare:
+            server = wire.enter_context(PostgresServer(*options))
+        else:
+            server = PostgresServer.shared(*options)
         to = Target(wire, server.port)
         if prepare:
             held = psycopg.connect(**postgres_options(to), autocommit=True)
