@@ -9,6 +9,7 @@ import pymongo
 import pymysql
 from bson import ObjectId
 from clients import Target
+from driver_faults import KAFKA
 from drivers import MYSQL, mysql_options
 from faults import PERMANENT, TRANSIENT
 from loopback import wait_for
@@ -248,6 +249,5 @@ add(
 )
 add("missing virtual host", PERMANENT, AMQP, with_rabbitmq(virtual_host="absent"))
 add("missing exchange", PERMANENT, AMQP, with_rabbitmq(exchange="absent"))
-KAFKA = {"kafka", "confluent_kafka", "aiokafka"}
 add("message over the size limit", PERMANENT, KAFKA, with_kafka(size=2_000_000))
 add("broker stopped", TRANSIENT, KAFKA, with_kafka(stops=True, topic="authorizations"))

@@ -22,6 +22,17 @@ def wait_until_put_back(fleet, times):
     fleet.until(lambda: waits.update(held()) or len(waits) > times)
 
 
+def hold_a_job(fleet, put_back, script="200"):
+    hold(fleet)
+    fleet.send("depends", "held", script)
+    fleet.worker()
+    wait_until_put_back(fleet, put_back)
+
+
+def delayed(fleet):
+    return fleet.redis.client().zrange("frequent_failure:celery:delayed", 0, -1)
+
+
 @with_own_workers(["logs"], others=[case for case in OTHER_BROKERS if "rabbitmq" in case[1]])
 def test_an_outage_kills_no_job_spends_no_attempt_and_makes_one_event(fleet):
     fleet.upstream.is_down = True
@@ -87,10 +98,7 @@ def test_the_recipe_reruns_dead_jobs(fleet):
 
 @with_own_workers([""], ["celery", "rq"], others=[("celery", "rabbitmq"), ("celery", "sqs")])
 def test_a_held_job_goes_back_without_reaching_the_process_that_would_run_it(fleet):
-    hold(fleet)
-    fleet.send("depends", "held")
-    fleet.worker()
-    wait_until_put_back(fleet, 2)
+    hold_a_job(fleet, put_back=2)
     assert (fleet.runs("theirs-held"), fleet.runs("held")) == (1, 0)
     hold(fleet, "release", "payments")
     fleet.record("held")
@@ -99,23 +107,16 @@ def test_a_held_job_goes_back_without_reaching_the_process_that_would_run_it(fle
 
 @with_own_workers([""], ["celery"])
 def test_a_held_job_can_be_revoked(fleet):
-    hold(fleet)
-    fleet.send("depends", "held")
-    fleet.worker()
-    wait_until_put_back(fleet, 1)
+    hold_a_job(fleet, put_back=1)
     fleet.ask("revoke", fleet.ids["held"])
     assert fleet.record("held").startswith("REVOKED")
 
 
 @with_own_workers([""], ["celery"])
 def test_a_retry_is_not_held_on_its_earlier_runs_account(fleet):
-    hold(fleet)
-    fleet.send("depends", "held", "503")
-    fleet.worker()
-    wait_until_put_back(fleet, 1)
+    hold_a_job(fleet, put_back=1, script="503")
     hold(fleet, "release", "payments")
-    waiting = lambda: fleet.redis.client().zrange("frequent_failure:celery:delayed", 0, -1)  # noqa: E731
-    [retry] = fleet.until(lambda: fleet.runs("held") and waiting())
+    [retry] = fleet.until(lambda: fleet.runs("held") and delayed(fleet))
     assert b"frequent_failure_ticket" not in retry
 
 
@@ -130,12 +131,8 @@ def test_a_worker_that_is_killed_as_it_puts_a_job_back_leaves_one_copy(fleet):
 
 @with_own_workers(["clumsy topic"], ["celery"])
 def test_a_job_that_is_put_back_stays_on_its_queue_and_runs_once_though_an_ack_fails(fleet):
-    hold(fleet)
-    fleet.send("depends", "held")
-    fleet.worker()
-    wait_until_put_back(fleet, 3)
-    waiting = lambda: fleet.redis.client().zrange("frequent_failure:celery:delayed", 0, -1)  # noqa: E731
-    assert [entry.split(b"\0")[0] for entry in fleet.until(waiting)] == [b"celery"]
+    hold_a_job(fleet, put_back=3)
+    assert [entry.split(b"\0")[0] for entry in fleet.until(lambda: delayed(fleet))] == [b"celery"]
     hold(fleet, "release", "payments")
     fleet.record("held")
     fleet.settle(2.5)

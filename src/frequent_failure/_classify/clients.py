@@ -125,7 +125,5 @@ def mentions(text: object, *phrases: str) -> bool:
 
 def raised_in(error: BaseException) -> str:
     """The dotted name of the function, for the clients that raise one class for everything."""
-    name = ""
-    for frame, _ in walk_tb(error.__traceback__):
-        name = f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}"
-    return name
+    frames = [frame for frame, _ in walk_tb(error.__traceback__)]
+    return f"{frames[-1].f_globals.get('__name__')}.{frames[-1].f_code.co_name}" if frames else ""

@@ -18,9 +18,8 @@ def classify(error: BaseException) -> Classification | None:
     if is_named(error, "ConnectionClosed"):
         return Classification(error.args[:1] == (_CONNECTION_FORCED,))
     # pika raises this for any hang-up in the handshake too.
-    is_foreign = is_named(error, "IncompatibleProtocolError") and not mentions(error, "streamlost")
-    if type(error).__name__ == "AMQPConnectionError" or (
-        is_named(error, *_LOST) and not is_foreign
-    ):
+    if is_named(error, "IncompatibleProtocolError") and not mentions(error, "streamlost"):
+        return PERMANENT
+    if type(error).__name__ == "AMQPConnectionError" or is_named(error, *_LOST):
         return holder(error, default=not mentions(error, *_BAD_TLS))
     return PERMANENT  # a login or a frame that was refused

@@ -46,7 +46,8 @@ def has_expired(job: Any) -> bool:
     """Give a job that has waited its `ttl` back, and say whether it was queued for longer."""
     if _TTL not in job.meta:
         return False
-    is_late, (job.ttl, _) = is_overdue(job), job.meta.pop(_TTL)
+    is_late = is_overdue(job)
+    job.ttl, _ = job.meta.pop(_TTL)
     job.save()
     job.save_meta()  # which `save` leaves as it was, if it is now empty
     return is_late
