@@ -14,6 +14,7 @@ import tempfile
 import time
 from collections import Counter
 from pathlib import Path
+from typing import ClassVar
 
 import pytest
 from loopback import free_port, is_listening, wait_for
@@ -79,10 +80,10 @@ class RedisServer(_Process):
         time.sleep(pause)
         self._start(self.process.args)
 
-    def client(self):
+    def client(self, **options):
         import redis
 
-        return redis.Redis.from_url(self.url)
+        return redis.Redis.from_url(self.url, **options)
 
 
 class SentinelServer(RedisServer):
@@ -109,7 +110,17 @@ class SqsServer(_Process):
 class RabbitServer(_Process):
     """Each user of a shared one takes a virtual host."""
 
-    HOSTS = 12
+    HOSTS = 16
+    POLICIES: ClassVar = {
+        "plain": {},
+        "timeouts": {"consumer-timeout": 4000},
+        "policies": {
+            "expires": 4000,
+            "max-length": 5,
+            "message-ttl": 3000,
+            "dead-letter-routing-key": "elsewhere",
+        },
+    }
 
     @on_any_free_port
     def __init__(self):
@@ -143,10 +154,9 @@ class RabbitServer(_Process):
         self._start([program], env=self._environment, start_new_session=True)
 
     def _definitions(self):
-        hosts = [f"{kind}{n}" for kind in ("plain", "impatient") for n in range(self.HOSTS)]
+        hosts = [f"{kind}{n}" for kind in self.POLICIES for n in range(self.HOSTS)]
         anything = dict.fromkeys(("configure", "write", "read"), ".*")
         not_ours = {**anything, "configure": "^(?!frequent_failure)"}
-        timeout = {"pattern": "", "apply-to": "queues", "definition": {"consumer-timeout": 4000}}
         return {
             "users": [{"name": n, "password": "secret", "tags": ""} for n in ("ann", "limited")],
             "vhosts": [{"name": host} for host in hosts],
@@ -155,11 +165,14 @@ class RabbitServer(_Process):
                 for user, rights in (("ann", anything), ("limited", not_ours))
                 for host in hosts
             ],
-            "policies": [{"name": "p", "vhost": h, **timeout} for h in hosts[self.HOSTS :]],
+            "policies": [
+                {"name": "p", "vhost": host, "pattern": "", "apply-to": "queues", "definition": p}
+                for host in hosts
+                if (p := self.POLICIES[host.rstrip("0123456789")])
+            ],
         }
 
     def new_url(self, kind="plain", user="ann"):
-        """An `impatient` host closes a channel that holds a message for four seconds."""
         self._taken[kind] += 1
         assert self._taken[kind] <= self.HOSTS
         return f"amqp://{user}:secret@127.0.0.1:{self.port}/{kind}{self._taken[kind] - 1}"

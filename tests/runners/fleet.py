@@ -15,6 +15,8 @@ from helpers import tag
 from loopback import Sink, Upstream, kill, running, wait_for
 from servers import RabbitServer, RedisServer, SentinelServer, SqsServer, missing
 
+from frequent_failure._cli import main
+
 ROOT = Path(__file__).parents[2]
 APPS = Path(__file__).with_name("apps")
 # `make test` puts sentry-sdk 2 here, and arq's latest with the redis-py that it is held to.
@@ -45,10 +47,11 @@ class Fleet(ExitStack):
     timeouts     the broker takes back a message that is held for a few seconds
     brief        a refused write is not tried again
     default      `install` has default rules          dead  and a dead queue
-    unlucky      Celery's worker is killed as we first acknowledge a message
-    clumsy       or that acknowledgement fails
     topic        Celery's queue is the second that a topic exchange feeds
-    stopped      RQ's worker gets SIGTERM as it puts a job back
+    stock        no `install` and no rules             watched  note each message that is run
+    soon         a held job's wait is five seconds     staging  the runner's keys have a prefix
+    spawn, fifo  Celery's children are spawned, or its queue on SQS is FIFO
+    policies     RabbitMQ limits each queue's life, length and time to live
     limited      the user may not declare our queues on RabbitMQ
     """
 
@@ -70,6 +73,7 @@ class Fleet(ExitStack):
             "UPSTREAM": self.upstream.url,
             "DSN": self.sink.dsn,
             "dramatiq_worker_timeout": "100",
+            **({"RQ_KEY_PREFIX": "staging"} if "staging" in flags else {}),
             **environment,
         }
         self._client = self._start(
@@ -80,7 +84,7 @@ class Fleet(ExitStack):
         flags = set(self.flags.split())
         if flags & {"rabbitmq", "quorum"}:
             server = RabbitServer.shared()
-            kind = "impatient" if "timeouts" in flags else "plain"
+            kind = next((each for each in ("timeouts", "policies") if each in flags), "plain")
             return server, server.new_url(kind, "limited" if "limited" in flags else "ann")
         if "sqs" in flags:
             return (server := self.enter_context(SqsServer())), server.url
@@ -90,11 +94,23 @@ class Fleet(ExitStack):
 
     def worker(self, flags="", **environment):
         usual = "celery" if self.runner == "celery" else "default"
-        usual = f"first,{usual}" if "topic" in self.flags else usual
+        usual = f"first,{usual}" if "topic" in self.flags and usual == "celery" else usual
+        usual += ".fifo" * ("fifo" in self.flags)
         command = WORKERS[self.runner].format(queue="critical" if "critical" in flags else usual)
         command += f" -n worker{len(self.logs)}" * (self.runner == "celery")
         command += " -k process" * (self.runner == "huey" and "early" in self.flags)
+        command += " --with-scheduler" * (self.runner == "rq" and "stock" in flags)
         return self._start(command.split(), flags, environment)
+
+    def command(self, *words, ledger=""):
+        """One of `frequent-failure`'s."""
+        assert main([*words, "--ledger", self.redis.url + ledger]) == 0
+
+    def hold(self):
+        self.command("hold", "payments", "--for", "1h")
+
+    def held(self):
+        return self.redis.client().zcard("frequent_failure:v1:held:payments")
 
     def _start(self, command, flags, environment=None, **pipes):
         log = self.enter_context(tempfile.NamedTemporaryFile("w"))  # noqa: SIM115

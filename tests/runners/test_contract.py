@@ -40,8 +40,14 @@ ROWS = {
     "wait": Row("waits", "503,200", 2, []),
     "retry-after": Row("patient", "429:3,200", 2, []),
     "discard": Row("discards", "404", 1, []),
-    "helper-heals": Row("helped", "503,200", 2, []),
-    "helper-dies": Row("helped", "503", 4, [DEAD]),
+    "helper-heals": Row("helped_with_a_rule", "503,200", 2, []),
+    "helper-dies": Row("helped_with_a_rule", "503", 4, [DEAD]),
+    "helper-adds-no-run": Row("helped", "503", 4, [DEAD]),
+    # `Retry-After` postpones a job that names its upstream, but only one that may run twice.
+    "helper-adds-no-wait": Row("helped_once", "429:1", 1, [DEAD]),
+    "one-attempt": Row("one_attempt", "429:1", 1, [DEAD]),
+    "one-run": Row("one_run", "429:1", 1, [DEAD]),
+    "two-runs": Row("two_runs", "429:1,503", 3, [DEAD]),
     "captures-and-heals": Row("captures", "503,503,200", 3, []),
     "captures-and-dies": Row("captures", "503", 4, [DEAD]),
     "ends-with-a-signal": Row("abandons", "503", 2, [DEAD]),
@@ -52,7 +58,10 @@ ROWS = {
 def rows_for(runner):
     # Before 0.13 a Taskiq task has no filter of its own.
     has_filters = runner in HAS_FILTERS and (runner, version(runner)[:4]) != ("taskiq", "0.12")
-    return {k: row for k, row in ROWS.items() if has_filters or "filter" not in k}
+    rows = {k: row for k, row in ROWS.items() if has_filters or "filter" not in k}
+    if runner in ("celery", "arq"):  # which retry only when asked
+        rows["helper-adds-no-run"] = Row("helped", "503", 1, [DEAD])
+    return rows
 
 
 @pytest.fixture(scope="module", params=each(SET_UPS, others=OTHER_BROKERS))
@@ -140,7 +149,12 @@ def test_callbacks_are_told_once(ran):
 def test_a_wait_is_kept_and_holds_no_worker(ran, key):
     [(first, second)] = pairwise(ran.upstream.hits[key])
     assert second - first >= 3
-    others = [at for name, hits in ran.upstream.hits.items() if key not in name for at in hits]
+    others = [
+        at
+        for name, hits in ran.upstream.hits.items()
+        if name not in (key, f"theirs-{key}")
+        for at in hits
+    ]
     assert any(first < at < first + 3 for at in others)
 
 

@@ -1,36 +1,12 @@
 """An upstream goes down and comes back, and dead jobs are run again, on real workers."""
 
 import sys
+import time
 
 from fleet import OTHER_BROKERS, with_own_workers
 from helpers import run_python
 
 KEYS = [f"job{number}" for number in range(12)]
-
-
-def hold(fleet, *command):
-    words = list(command or ("hold", "payments", "--for", "5m"))
-    run_python(
-        f"from frequent_failure._cli import main; main({words})",
-        FREQUENT_FAILURE_LEDGER=fleet.redis.url,
-    )
-
-
-def wait_until_put_back(fleet, times):
-    store, waits = fleet.redis.client(), set()
-    held = lambda: store.zrange("frequent_failure:v1:held:payments", 0, -1, withscores=True)  # noqa: E731
-    fleet.until(lambda: waits.update(held()) or len(waits) > times)
-
-
-def hold_a_job(fleet, put_back, script="200"):
-    hold(fleet)
-    fleet.send("depends", "held", script)
-    fleet.worker()
-    wait_until_put_back(fleet, put_back)
-
-
-def delayed(fleet):
-    return fleet.redis.client().zrange("frequent_failure:celery:delayed", 0, -1)
 
 
 @with_own_workers(["logs"], others=[case for case in OTHER_BROKERS if "rabbitmq" in case[1]])
@@ -54,7 +30,7 @@ def test_an_outage_kills_no_job_spends_no_attempt_and_makes_one_event(fleet):
 
 @with_own_workers([""], ["arq", "celery", "dramatiq", "huey"])
 def test_a_job_that_expires_while_it_is_held_is_reported(fleet):
-    hold(fleet)
+    fleet.hold()
     fleet.worker()
     fleet.send("plain", "ready")
     fleet.until(lambda: fleet.runs("ready"))
@@ -96,64 +72,59 @@ def test_the_recipe_reruns_dead_jobs(fleet):
     assert fleet.runs("job") == 2
 
 
-@with_own_workers([""], ["celery", "rq"], others=[("celery", "rabbitmq"), ("celery", "sqs")])
-def test_a_held_job_goes_back_without_reaching_the_process_that_would_run_it(fleet):
-    hold_a_job(fleet, put_back=2)
-    assert (fleet.runs("theirs-held"), fleet.runs("held")) == (1, 0)
-    hold(fleet, "release", "payments")
-    fleet.record("held")
-    assert (fleet.runs("held"), fleet.events()) == (1, [])
+@with_own_workers(["topic"], others=[("celery", "rabbitmq"), ("taskiq", "sentinel")])
+def test_a_held_job_is_left_alone_until_it_is_woken(fleet):
+    keys = [f"held{number}" for number in range(20)]
+    fleet.worker()
+    fleet.send("depends", "limited", "429:1800,200")
+    fleet.until(fleet.held)
+    fleet.settle(0.5)
+    for key in keys:
+        fleet.send("depends", key)
+    fleet.until(lambda: fleet.held() == 21)
+    fleet.send("plain", "healthy")
+    fleet.until(lambda: fleet.runs("healthy"))
+    fleet.settle(3)
+    assert [(fleet.runs(f"theirs-{key}"), fleet.runs(key)) for key in keys] == [(1, 0)] * 20
+    waits = fleet.redis.client().zrange("frequent_failure:v1:held:payments", 0, -1, withscores=True)
+    assert all(800 < until - time.time() < 960 for _, until in waits)
+    if fleet.runner == "celery":
+        assert fleet.ask("scheduled") == 21
+    fleet.command("release", "payments")
+    fleet.until(lambda: all(map(fleet.runs, keys)) and fleet.runs("limited") > 1)
+    fleet.settle(1)
+    assert ([fleet.runs(key) for key in keys], fleet.events()) == ([1] * 20, [])
+    if fleet.runner == "celery":
+        assert fleet.ask("scheduled") == 0
+
+
+def hold_jobs(fleet, **scripts):
+    fleet.hold()
+    for key, script in scripts.items():
+        fleet.send("depends", key, script)
+    fleet.worker()
+    fleet.until(lambda: fleet.held() == len(scripts))
 
 
 @with_own_workers([""], ["celery"])
-def test_a_held_job_can_be_revoked(fleet):
-    hold_a_job(fleet, put_back=1)
-    fleet.ask("revoke", fleet.ids["held"])
-    assert fleet.record("held").startswith("REVOKED")
+def test_a_held_job_can_be_revoked_and_a_later_retry_keeps_its_wait(fleet):
+    hold_jobs(fleet, revoked="200", retried="500,200")
+    fleet.until(lambda: fleet.ask("scheduled") == 2)
+    fleet.ask("revoke", fleet.ids["revoked"])
+    assert fleet.record("revoked").startswith("REVOKED")
+    fleet.command("release", "payments")
+    fleet.record("retried")
+    first, second = fleet.upstream.hits["retried"]
+    assert (fleet.runs("revoked"), second - first >= 1.5) == (0, True)
 
 
-@with_own_workers([""], ["celery"])
-def test_a_retry_is_not_held_on_its_earlier_runs_account(fleet):
-    hold_a_job(fleet, put_back=1, script="503")
-    hold(fleet, "release", "payments")
-    [retry] = fleet.until(lambda: fleet.runs("held") and delayed(fleet))
-    assert b"frequent_failure_ticket" not in retry
-
-
-@with_own_workers([""], ["celery"])
-def test_a_worker_that_is_killed_as_it_puts_a_job_back_leaves_one_copy(fleet):
-    hold(fleet)
-    fleet.send("depends", "held")
-    fleet.worker("unlucky").wait(60)
-    store = fleet.redis.client()
-    assert (store.zcard("frequent_failure:celery:delayed"), store.hlen("unacked")) == (1, 0)
-
-
-@with_own_workers(["clumsy topic"], ["celery"])
-def test_a_job_that_is_put_back_stays_on_its_queue_and_runs_once_though_an_ack_fails(fleet):
-    hold_a_job(fleet, put_back=3)
-    assert [entry.split(b"\0")[0] for entry in fleet.until(lambda: delayed(fleet))] == [b"celery"]
-    hold(fleet, "release", "payments")
-    fleet.record("held")
-    fleet.settle(2.5)
-    assert fleet.runs("held") == 1
-
-
-@with_own_workers([""], ["rq"])
-def test_a_worker_that_is_stopped_as_it_puts_a_job_back_does_both(fleet):
-    hold(fleet)
-    fleet.send("depends", "held")
-    assert fleet.worker("stopped").wait(30) == 0
-    assert fleet.redis.client().zcard("rq:scheduled:default") == 1
-
-
-@with_own_workers([""], ["rq"])
+@with_own_workers(["soon"], ["rq"])
 def test_a_held_job_keeps_its_ttl_and_leaves_nothing_behind(fleet):
-    hold(fleet)
+    fleet.hold()
     fleet.worker()
     fleet.ids["held"] = fleet.ask("send_with_ttl", 4, "depends", "held", "200")
-    wait_until_put_back(fleet, 3)
-    hold(fleet, "release", "payments")
+    fleet.until(lambda: fleet.runs("theirs-held") == 2)
+    fleet.command("release", "payments")
     assert fleet.record("held").startswith("JobStatus.FINISHED")
     store = fleet.redis.client()
     ttl, meta = store.hmget(f"rq:job:{fleet.ids['held']}", "ttl", "meta")
@@ -162,10 +133,32 @@ def test_a_held_job_keeps_its_ttl_and_leaves_nothing_behind(fleet):
 
 @with_own_workers([""], ["dramatiq"])
 def test_a_job_that_was_not_run_sends_no_failure_callback(fleet):
-    hold(fleet)
+    fleet.hold()
     fleet.ask("send_with_callback", "depends", "held", "500,200")
     fleet.worker()
-    wait_until_put_back(fleet, 1)
-    hold(fleet, "release", "payments")
+    fleet.until(fleet.held)
+    fleet.command("release", "payments")
     fleet.until(lambda: fleet.runs("held") == 2)
     assert fleet.runs("called-back") == 1
+
+
+@with_own_workers([""], ["dramatiq"])
+def test_held_jobs_hold_up_no_other_delayed_message(fleet):
+    fleet.environment["dramatiq_delay_queue_prefetch"] = "2"
+    hold_jobs(fleet, **dict.fromkeys(KEYS, "200"))
+    fleet.send("patient", "other", "429:1,200")
+    fleet.until(lambda: fleet.runs("other") == 2)
+
+
+@with_own_workers(["staging"], ["celery", "dramatiq", "rq"])
+def test_the_ledger_follows_the_runners_namespace(fleet):
+    fleet.hold()  # which is production's
+    fleet.worker()
+    fleet.send("depends", "runs")
+    fleet.until(lambda: fleet.runs("runs"))
+    fleet.command("hold", "payments", "--for", "1h", ledger="?namespace=staging:")
+    fleet.settle(1)
+    fleet.send("depends", "waits")
+    fleet.until(lambda: fleet.redis.client().zcard("staging:frequent_failure:v1:held:payments"))
+    fleet.command("release", "payments", ledger="?namespace=staging:")
+    fleet.until(lambda: fleet.runs("waits"))

@@ -1,5 +1,6 @@
 """A waiting job blocks nobody and runs once, on every broker."""
 
+import json
 import time
 
 from fleet import OTHER_BROKERS, with_own_workers
@@ -53,9 +54,48 @@ def test_a_waiting_job_survives_a_restart_of_the_broker(fleet):
     assert_each_ran_again_once(fleet, WAITING[:3], 4)
 
 
-@with_own_workers([], others=[(r, "rabbitmq limited") for r in ("celery", "dramatiq", "taskiq")])
+@with_own_workers([], others=[(r, "rabbitmq limited") for r in ("celery", "taskiq")])
 def test_a_user_who_may_not_declare_our_queues_is_told_and_loses_no_retry(fleet):
     fleet.worker()
     fleet.send("patient", "job", "429:1,200")
     assert_each_ran_again_once(fleet, ["job"], 1)
     assert ("RabbitMQ refused the queue" in fleet.log(), fleet.events()) == (True, [])
+
+
+@with_own_workers([], others=[(r, "rabbitmq policies") for r in ("celery", "dramatiq", "taskiq")])
+def test_policies_on_every_queue_lose_no_retry_and_shorten_no_wait(fleet):
+    fleet.worker()
+    fleet.until(lambda: fleet.send("plain", "ready") or time.sleep(0.5) or fleet.runs("ready"))
+    for key in WAITING:  # one by one, since a full queue would drop them
+        fleet.send("patient", key, "429:6,200")
+        fleet.until(lambda: fleet.runs(key))  # noqa: B023
+    assert_each_ran_again_once(fleet, WAITING, 6)
+    assert fleet.events() == []
+
+
+@with_own_workers([], others=[("celery", "rabbitmq")])
+def test_a_retry_to_a_queue_that_was_deleted_is_reported_and_holds_up_no_other(fleet):
+    fleet.worker()
+    fleet.send("routed", "first", "503")
+    fleet.until(lambda: "next try" in fleet.log())
+    fleet.ask("delete_queue", "critical")
+    fleet.send("routed", "second", "503")
+    fleet.until(fleet.events)
+    fleet.send("patient", "other", "429:2,200")
+    assert_each_ran_again_once(fleet, ["other"], 2)
+    [event] = fleet.events("second")
+    assert "could not be published" in event["logentry"]["formatted"]
+
+
+@with_own_workers([], others=[("celery", "sqs fifo timeouts watched")])
+def test_a_fifo_queue_keeps_its_groups_and_is_given_no_copies(fleet):
+    fleet.hold()
+    fleet.worker("old")
+    fleet.ask("send_in_group", "ann", "new", "unknown", "200")
+    fleet.ask("send_in_group", "ann", "depends", "not-held", "200")
+    fleet.ask("send_in_group", "bob", "patient", "retried", "503,200")
+    fleet.until(lambda: fleet.runs("retried") == 2 and fleet.runs("not-held"))
+    seen = [json.loads(each) for each in fleet.redis.client().lrange("saw", 0, -1)]
+    groups = [each["properties"]["MessageGroupId"] for each in seen if "retried" in each["args"]]
+    assert (groups, "has been unknown" in fleet.log()) == (["bob", "bob"], False)
+    assert "Received unregistered task" in fleet.log()

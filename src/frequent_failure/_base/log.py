@@ -5,6 +5,7 @@ from contextlib import suppress
 from types import TracebackType
 
 from .text import traceback_of
+from .time_limits import are_swallowed, is_fault
 
 # Every line is a warning: seen with no logging set up, and below the level of a Sentry event.
 log = logging.getLogger("frequent_failure")
@@ -19,7 +20,7 @@ def mark_as_echo(record: logging.LogRecord) -> bool:
 
 
 class log_and_suppress:
-    """Whatever goes wrong in this `with` block is logged, and goes no further."""
+    """Whatever goes wrong in this `with` block is logged and goes no further, but a time limit."""
 
     __slots__ = ("_what",)
 
@@ -32,9 +33,28 @@ class log_and_suppress:
     def __exit__(
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
     ) -> bool:
-        if not isinstance(error, Exception):
+        if error is None or not is_fault(error):
             return False
         # Not `exc_info`, which would print the job's own error with its URL secrets.
         with suppress(Exception):  # a logging filter may be the very thing that fails
             log.warning("%s failed\n%s", self._what, traceback_of(error))
         return True
+
+
+class log_and_suppress_all(log_and_suppress):
+    """Time limits too, here and in the blocks inside. It is for when the job's code has ended, and
+    for Sentry's hooks, where raising would only lose the event."""
+
+    __slots__ = ("_token",)
+
+    def __enter__(self) -> None:
+        self._token = are_swallowed.set(True)
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> bool:
+        try:
+            return super().__exit__(kind, error, traceback)
+        finally:
+            with suppress(ValueError):  # an abandoned coroutine ends in another context
+                are_swallowed.reset(self._token)

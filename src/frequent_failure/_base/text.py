@@ -3,6 +3,7 @@
 import traceback
 
 from .redaction import scrub
+from .time_limits import suppress_faults
 
 
 def one_line(text: str) -> str:
@@ -18,10 +19,9 @@ def storable(text: str, limit: int) -> str:
 
 
 def message_of(error: BaseException) -> str:
-    try:
+    with suppress_faults():
         return scrub(str(error))
-    except Exception:
-        return "<unprintable>"
+    return "<unprintable>"
 
 
 def discard_reason(error: BaseException) -> str:

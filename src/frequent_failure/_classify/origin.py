@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from operator import attrgetter
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from .._base.chains import leaves
+from .._base.time_limits import suppress_faults
 from .root_cause import links
 
 _URLS: tuple[Callable[[Any], object], ...] = (
@@ -31,7 +31,7 @@ class Origin(NamedTuple):
 
 def origin_of(error: BaseException) -> Origin:
     origin = Origin(type(error).__name__)
-    with suppress(Exception):  # an attribute, or a client rule, may raise anything
+    with suppress_faults():  # an attribute, or a client rule, may raise anything
         for link, answer in links(leaves(error)[0]):
             origin = Origin(link.__class__.__name__, answer.status, origin.host or _host(link))
     return origin
@@ -39,7 +39,7 @@ def origin_of(error: BaseException) -> Origin:
 
 def _host(error: BaseException) -> str | None:
     for read in (*_URLS, *_HOSTS):
-        with suppress(Exception):
+        with suppress_faults():
             found = str(read(error) or "")
             host = found if read in _HOSTS else urlsplit(found).hostname
             if host and re.fullmatch(r"[\w.:-]{1,253}", host):

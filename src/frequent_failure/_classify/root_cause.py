@@ -3,10 +3,10 @@
 import math
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from operator import attrgetter
 
 from .._base.chains import MAX_LINKS, is_group, leaves
+from .._base.time_limits import suppress_faults
 from . import any_sdk
 from .clients import PERMANENT, Classification, rules_for
 
@@ -36,7 +36,7 @@ def _classify(error: BaseException, groups: int) -> Classification:
         members = [root(leaf, groups - 1) for leaf in leaves(error)] if groups else [PERMANENT]
         transient, deadlock = (all(map(attrgetter(x), members)) for x in ("transient", "deadlock"))
         return Classification(transient, deadlock=deadlock)
-    with suppress(Exception):  # an attribute, or a rule, may raise anything
+    with suppress_faults():  # an attribute, or a rule, may raise anything
         answers = (rule(error) for rule in (*rules_for(error), any_sdk.classify))
         answer = next(answer for answer in answers if answer is not None)
         if refuses_retries(error) or getattr(error, "retryable", None) is False:

@@ -4,7 +4,8 @@ import sys
 from functools import lru_cache
 from typing import NamedTuple
 
-from .._base.text import package_of
+from .._base import time_limits
+from .._base.text import name_of, package_of
 
 _control_flow: tuple[type | str, ...] = ()
 _listable: tuple[type | str, ...] = ()
@@ -19,6 +20,15 @@ def register_control_flow(*kinds: type[BaseException] | str, listable: bool = Fa
     global _control_flow, _listable
     _control_flow += kinds
     _listable += kinds if listable else ()
+
+
+def register_time_limit(*kinds: type[BaseException] | str) -> None:
+    """Name what a runner raises in a job whose time is up. It is listable control flow, and gets
+    past our own guards too. A dotted name is that of the module which defines the class."""
+    register_control_flow(*kinds, listable=True)
+    for kind in kinds:
+        module, _, name = (kind if isinstance(kind, str) else name_of(kind)).rpartition(".")
+        time_limits.names.add((module, name))
 
 
 def is_control_flow(kind: type) -> bool:

@@ -23,6 +23,7 @@ _EMPTY = (
     "No failures are recorded in this ledger{period}. If you expected some, give your workers the "
     f"same URL, in {VARIABLE} or configure(ledger=...)."
 )
+_LEDGER = f"default: ${VARIABLE}. If the runner's keys have a prefix, add ?namespace=PREFIX"
 _UNITS = {
     name: size
     for names, size in (
@@ -66,7 +67,7 @@ def _parser() -> argparse.ArgumentParser:
     hold = add("hold", help="make an upstream's jobs wait, as for a planned maintenance")
     release = add("release", help="let an upstream's jobs run again")
     for command in (report, hold, release):
-        command.add_argument("--ledger", metavar="URL", help=f"default: ${VARIABLE}")
+        command.add_argument("--ledger", metavar="URL", help=_LEDGER)
     for command in (hold, release):
         command.add_argument("name", type=plain_name, help="the upstream")
     hold.add_argument(

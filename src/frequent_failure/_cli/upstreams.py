@@ -49,7 +49,7 @@ def release(ledger: Ledger, name: str) -> str:
         raise LookupError(f"no upstream named {name} is down or held. The ledger knows: {known}")
     free = {"held_until": 0, "limited_until": 0}
     _change(ledger, name, lambda health: health.succeeded(now, waiting)._replace(**free))  # type: ignore[arg-type]
-    return f"{name} is released. What waits ({counted(waiting, 'job')}) runs as each wait ends."
+    return f"{name} is released. What waits ({counted(waiting, 'job')}) may run again."
 
 
 def _change(ledger: Ledger, name: str, step: Callable[[Health], Health]) -> None:

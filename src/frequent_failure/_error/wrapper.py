@@ -1,11 +1,11 @@
 """The wrapper around a transient error, which is also an instance of that error's class."""
 
-from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 from .._base.chains import is_group
 from .._base.text import message_of, traceback_of
+from .._base.time_limits import suppress_faults
 from .failure import UNDECIDED, Failure, State
 from .marks import failure_of, mark, own_attributes
 
@@ -107,7 +107,7 @@ class _Proxy(FrequentFailureError):
 
 @lru_cache(maxsize=1024)
 def _class_for(kind: type) -> type | None:
-    with suppress(Exception):  # it may refuse subclasses
+    with suppress_faults():  # it may refuse subclasses
         return type("FrequentFailureError", (_Proxy, kind), {"__module__": "frequent_failure"})
     return None
 
@@ -126,7 +126,7 @@ def _wrapped(
     base: Any = type(cause)
     if not isinstance(cause, FrequentFailureError) and (kind := _class_for(base)):
         text = text or f"FrequentFailureError({base.__name__}) - {message_of(cause)}"
-        with suppress(Exception):  # a class from C may insist on its own `__new__`
+        with suppress_faults():  # a class from C may insist on its own `__new__`
             wrapper = without_init(kind, text, cause.exceptions if is_group(cause) else ())
             wait = getattr(cause, "retry_in", None) if retry_in is None else retry_in
             own_attributes(wrapper).update(original=cause, text=text, retry_in=wait)

@@ -2,6 +2,9 @@
 
 import functools
 import inspect
+import linecache
+import re
+import sys
 from collections.abc import Callable, Coroutine
 from typing import Any, Literal, ParamSpec, Protocol, TypeVar, overload
 
@@ -174,9 +177,15 @@ def _is_bare(on: tuple[Any, ...]) -> bool:
 
 
 def _refuse_a_function(decorator: Any, given: dict[str, Any]) -> None:
-    """Beside options, a lone function is not the job but a predicate, and would replace the job."""
-    on = given["on"]
-    if _is_bare(on) and any(given[name] != d for name, d in decorator.__kwdefaults__.items()):
+    """Beside options, or in a decorator's brackets, a lone function is not the job but a predicate,
+    and would replace the job."""
+    if not _is_bare(on := given["on"]):
+        return
+    # `@retry_on(f)` and a plain `retry_on(f)` are the same call. Only the source tells them apart.
+    caller = sys._getframe(2)
+    line = linecache.getline(caller.f_code.co_filename, caller.f_lineno, caller.f_globals)
+    has_brackets = re.match(rf"\s*@([\w.]+\.)?{decorator.__name__}\(", line)
+    if has_brackets or any(given[name] != d for name, d in decorator.__kwdefaults__.items()):
         raise TypeError(f"{on[0]!r} is not an exception class: pass a predicate as when=...")
 
 

@@ -52,7 +52,7 @@ class Executor(Scope):
         return failure
 
     async def execute(
-        self, failure: Failure, postpone: float | None = None
+        self, failure: Failure, postpone: float | None = None, wraps: bool = True
     ) -> BaseException | None:
         """Return what the job should raise, if anything."""
         run, error, fault = self.run, failure.error, None
@@ -67,7 +67,7 @@ class Executor(Scope):
         )
         if isinstance(action, (Retry, UseRunnerPolicy, Postpone)):
             wait = None if isinstance(action, UseRunnerPolicy) else action.wait
-            wrapper = wrap(failure, wait)
+            wrapper = wrap(failure, wait) if wraps else error
             try:
                 if isinstance(action, Retry):
                     signal = await result_of(run.retry(wrapper, *action))
@@ -84,6 +84,8 @@ class Executor(Scope):
                 action = out_of_attempts(failure.rule)
         if isinstance(action, Discard):
             outcomes.discard(failure)
+            if self.is_run:  # the runner's hooks are given the original, and may log it
+                mark(error, failure)
             await self.call_back(failure)
             signal = await result_of(run.discard(error))
             return None if signal is None else _carrying(signal, error, failure)

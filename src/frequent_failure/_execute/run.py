@@ -23,10 +23,10 @@ class Run(ABC):
     short_lived = False
     #: What the runner raises in a job that takes too long.
     time_limits: tuple[type[BaseException], ...] = ()
-    #: The seconds of a worker's time that it takes to postpone a job.
-    postpone_cost = 0.0025
-    #: Set before `postpone`, where the job may be put back again with no run: see `wait_if_held`.
-    ticket: str | None = None
+    #: A `Waker` watches the place where this job would wait.
+    can_wake = False
+    #: Set before `postpone` if the wait is a long one: the upstream to give to `Waker.add`.
+    held_for: str | None = None
     #: What `install(default=...)` was given.
     defaults = Defaults()
     _on_lost_retry: Callable[[BaseException], None] | None = None
@@ -72,6 +72,10 @@ class Run(ABC):
     @property
     def can_postpone(self) -> bool:
         return type(self).postpone is not Run.postpone
+
+    def has_retries(self, error: BaseException) -> MaybeAwaitable[bool]:
+        """Whether the runner's budget allows this job more than one run, for such an error."""
+        return self.max_attempts != 1
 
     def stop(self, error: BaseException) -> Raises:
         """See that the runner does not retry. Return what stops it, if `error` itself does not."""

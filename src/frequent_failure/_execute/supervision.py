@@ -8,16 +8,16 @@ from typing import Any
 
 from .._base.chains import chain, leaves, printed_cause
 from .._base.coroutines import drive, result_of, throw
-from .._base.log import log_and_suppress
+from .._base.log import log_and_suppress, log_and_suppress_all
 from .._classify.runners import is_control_flow
 from .._error.failure import QUIET, Failure, State, clock
 from .._error.marks import failure_of, failures_of, mark
-from .._error.wrapper import unwrap, unwrap_with_traceback
+from .._error.wrapper import unwrap, unwrap_with_traceback, wrap
 from .._report import check_ins, deferred, outcomes, safety_net
 from .._report.deaths import report_killed
 from .._report.scope import current, run_around
 from .._report.upstreams import Use
-from .._rules.rules import DiscardOn, Rule, Transient, implied_transient
+from .._rules.rules import RetryOn, Rule, Transient, implied_transient
 from .._sentry import sdk
 from .._sentry.events import Report
 from .executor import Executor
@@ -56,7 +56,7 @@ class Supervision(Executor):
         if self.run.short_lived:
             check_ins.run_was_quiet.set(self._failure is not None and self._failure.state in QUIET)
         if deferred.waiting or safety_net.unresolved:
-            with log_and_suppress("ending a run"):
+            with log_and_suppress_all("ending a run"):
                 deferred.finish(self, self._raised, self._failure)
                 if safety_net.run_ended(self, self._will_rerun):
                     self._flush()
@@ -99,12 +99,14 @@ class Supervision(Executor):
         self._raised = raised
         if isinstance(raised, GeneratorExit):  # an abandoned coroutine, which may await no more
             return raised
-        with log_and_suppress("handling a failure"):
+        with log_and_suppress_all("handling a failure"):
             if rule := self._rule_for(raised):
+                # Under a default `transient`, the runner sees just what it would without us.
+                wraps = isinstance(rule, RetryOn) or bool(failures_of(raised, self.since))
                 failure = self._take(raised, rule)
-                if (wait := self._wait_for_upstream(failure)) is None:
+                if (wait := await self._wait_for_upstream(failure)) is None:
                     await self._count(failure)
-                return await self.execute(failure, wait)
+                return await self.execute(failure, wait, wraps)
             return await self._pass_on(raised)
         return unwrap(raised)
 
@@ -112,6 +114,8 @@ class Supervision(Executor):
         run = self.run
         self._failure = failure = self.failure_for(raised, run.name, rule, run.args, run.kwargs)
         failure.id = run.id
+        if failure_of(raised):  # the runner's hooks may be given this wrapper, and log it
+            mark(raised, failure)
         check_ins.watch()
         return failure
 
@@ -119,18 +123,25 @@ class Supervision(Executor):
         with log_and_suppress("counting the job's runs"):
             failure.attempt = await result_of(self.run.count())
 
-    def _wait_for_upstream(self, failure: Failure) -> float | None:
-        run = self.run
-        if (
-            not failure.is_upstreams_fault
-            or not run.can_postpone
-            or isinstance(failure.rule, DiscardOn)
-        ):
+    async def _wait_for_upstream(self, failure: Failure) -> float | None:
+        run, use = self.run, failure.use
+        if not (failure.is_upstreams_fault and run.can_postpone and await self._may_rerun(failure)):
             return None
         failure.attempt = 0  # it spends none
-        has_gate = failure.use.name in self._asked
-        run.ticket = failure.use.ticket() if has_gate else None
-        return float(failure.use.postpone(str(run.id), run.postpone_cost, has_gate))
+        wait, is_long = use.postpone(str(run.id), use.name in self._asked, run.can_wake)
+        run.held_for = use.name if is_long else None
+        return float(wait)
+
+    async def _may_rerun(self, failure: Failure) -> bool:
+        """Whether the user has allowed this job another run. An outage is no such consent."""
+        rule = failure.rule
+        if isinstance(failure.error, UpstreamDownError):  # it has not had this one
+            return True
+        if isinstance(rule, RetryOn):
+            return 1 not in (rule.attempts, self.run.max_attempts)
+        if isinstance(rule, Transient) and rule.asks:
+            return await result_of(self.run.has_retries(wrap(failure)))
+        return False
 
     async def _pass_on(self, raised: BaseException) -> BaseException:
         """No rule lists it. But it may tell how the job, and its helpers' failures, have ended."""
@@ -209,6 +220,7 @@ def supervise(function: Callable[..., Any], start: Callable[..., Run | None]) ->
                 return function(*args, **kwargs)
             except BaseException as raised:
                 if (error := drive(supervision.settle(raised))) is raised:
+                    del error  # a cycle through this frame would keep the job's locals alive
                     raise
         return None if error is None else throw(error)
 
@@ -221,6 +233,7 @@ def supervise(function: Callable[..., Any], start: Callable[..., Run | None]) ->
                 return await function(*args, **kwargs)
             except BaseException as raised:
                 if (error := await supervision.settle(raised)) is raised:
+                    del error
                     raise
         return None if error is None else throw(error)
 

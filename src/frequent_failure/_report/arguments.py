@@ -6,6 +6,8 @@ from contextlib import suppress
 from inspect import Signature
 from typing import Any
 
+from .._base.time_limits import is_fault
+
 #: How much of each argument is read: this many values, with a text counting one for each 4 kB.
 MAX_VALUES = 2000
 _MAX_DEPTH = 12
@@ -23,7 +25,9 @@ def key_of(
         if len(args) + len(kwargs) > 20:  # they share one allowance
             args, kwargs = (args, kwargs), {}
         return frozenset((name, _key(value)) for name, value in (*enumerate(args), *kwargs.items()))
-    except Exception:
+    except Exception as error:
+        if not is_fault(error):
+            raise
         return object()  # equal to no other call: when in doubt, report
 
 

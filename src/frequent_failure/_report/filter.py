@@ -4,7 +4,7 @@ import json
 import sys
 from typing import TYPE_CHECKING
 
-from .._base.log import ECHO, log, log_and_suppress
+from .._base.log import ECHO, log, log_and_suppress_all
 from .._base.text import name_of
 from .._error.failure import UNDECIDED, Failure, State
 from .._error.marks import failure_of, failures_of, mark
@@ -28,7 +28,7 @@ def before_send(event: "Event", hint: "Hint") -> "Event | None":
 
 def judge(event: "Event", hint: "Hint", is_processed: bool) -> "Event | None":
     __tracebackhide__ = True
-    with log_and_suppress("judging an event"):
+    with log_and_suppress_all("judging an event"):
         if sdk.OURS in hint or event.get("type") not in (None, "error"):
             return event
         # Our own lines, where warnings are made into events, and a runner's that we answer for.

@@ -48,7 +48,7 @@ def hide(failure: Failure, wait: float | None, why: str = "", early: bool = Fals
 
 def postpone(failure: Failure, wait: float, was_run: bool) -> None:
     failure.state = State.HIDDEN
-    why = f"waits {wait:.1f} s for {failure.use.name}, and spends no attempt"
+    why = f"waits up to {wait:.0f} s for {failure.use.name}, and spends no attempt"
     record(failure, "postponed", why, wait, is_routine=not was_run)
 
 

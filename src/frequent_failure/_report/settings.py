@@ -32,12 +32,13 @@ class Settings:
         if not self._configured and os.environ.get(VARIABLE, "").strip() != self._url:
             self.choose_ledger(None)
 
-    def offer_redis(self, find_pool: Callable[[], Any]) -> None:
-        """Unless a ledger is named, keep it in the Redis that this connection pool leads to."""
+    def offer_redis(self, find_pool: Callable[[], Any], namespace: str = "") -> None:
+        """Unless a ledger is named, keep it in the Redis that this connection pool leads to, under
+        keys that start with `namespace`."""
         if not self._url and self.ledger.shared is None:
             from .._storage.redis import RedisLedger
 
-            self.ledger.shared = RedisLedger(find_pool)
+            self.ledger.shared = RedisLedger(find_pool, namespace)
 
     def for_a_test(self, on_failure: Callable[[Decision], object]) -> None:
         """No waits, and no real ledger, whatever the environment names."""

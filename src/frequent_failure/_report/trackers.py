@@ -1,9 +1,7 @@
 """This process's copy of each upstream's `Health`, kept in step with the ledger."""
 
 import os
-import random
 import threading
-import time
 from collections.abc import Callable
 
 from .._rules.outage import Health
@@ -14,7 +12,7 @@ from .settings import settings
 #: copy would cost jobs a whole wait after it is back.
 FRESH, FRESH_WHILE_DOWN = 1, 0.25
 # A job that is due may sit in a backlog, and is still waiting.
-_GRACE = 60
+GRACE = 60
 
 
 class Tracker:
@@ -22,8 +20,7 @@ class Tracker:
 
     def __init__(self, name: str) -> None:
         self.name, self.health, self.waiting = name, Health(), 0
-        self.is_shared = False
-        self.last_success = self.let_by_at = self._read_at = self._write_time = 0.0
+        self.last_success = self._read_at = 0.0
         self._stored: str | None = None
         self._held_here: dict[str, float] = {}
         self._lock = threading.RLock()
@@ -33,7 +30,6 @@ class Tracker:
             self._read_at = now
             with self._lock:
                 found = settings.ledger.ask(lambda shared: shared.upstream(self.name, now))
-                self.is_shared = found is not None
                 if found:
                     self._take(found[0])
                     self.waiting = found[1]
@@ -59,18 +55,16 @@ class Tracker:
                 self._take(found[1])
         return None
 
-    def postpone(self, now: float, call: str, cost: float, has_gate: bool) -> float:
-        """Count the job as waiting, and return for how long."""
-        cost = max(cost, 2 * self._write_time)  # a read and a write, if the ledger is slow
-        wait = self.read(now).wait(now, self.waiting, cost, has_gate, random.random())
-        until, started = now + wait + _GRACE, time.time()
-        is_stored = settings.ledger.ask(lambda shared: shared.hold(self.name, call, until))
-        self._write_time += (min(time.time() - started, 1) - self._write_time) / 16
-        if not is_stored and len(self._held_here) < 100_000:
+    def count_as_waiting(self, call: str, due: float) -> bool:
+        """Return whether the ledger has both the job and the state, as a waker needs."""
+        until = due + GRACE
+        if settings.ledger.ask(lambda shared: shared.hold(self.name, [call], until)):
+            return self._stored is not None
+        if len(self._held_here) < 100_000:
             with self._lock:
                 self._held_here[call] = until
             self.waiting = max(len(self._held_here), self.waiting)
-        return wait
+        return False
 
     def _take(self, text: str | None) -> None:
         if text != self._stored:

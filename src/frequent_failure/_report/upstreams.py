@@ -1,5 +1,6 @@
 """A call's part in an upstream's outage: whether it may run, what it found, and the alert."""
 
+import random
 import time
 from datetime import datetime, timedelta, timezone
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from .._rules.outage import Health
 from .._rules.upstream import Upstream
 from .._rules.waits import MAX_WAIT
 from .._sentry import events, sdk
-from . import outcomes, tickets
+from . import outcomes
 from .trackers import Tracker, Trackers
 
 _trackers = Trackers()
@@ -33,11 +34,6 @@ class Use(NamedTuple):
         if not health.holds(now, self.upstream.hold_for):
             return not health.pauses(now)
         return tracker.change(now, lambda health: health.probed(now, call)) is not None
-
-    def ticket(self) -> str | None:
-        """For another process, which can know only what a ledger tells it."""
-        is_shared = _trackers[self.name].is_shared
-        return tickets.issue(self.name, self.upstream.hold_for) if is_shared else None
 
     def succeeded(self, job: str) -> None:
         tracker, now = _trackers[self.name], time.time()
@@ -68,9 +64,16 @@ class Use(NamedTuple):
         is_limited = bool(limit) and not (was_limited or tracker.health.down_since)
         return is_limited or tracker.health.holds(now, self.upstream.hold_for)
 
-    def postpone(self, call: str, cost: float, has_gate: bool) -> float:
-        """Count the job as waiting, and return for how long."""
-        return _trackers[self.name].postpone(time.time(), call, cost, has_gate)
+    def postpone(self, call: str, has_gate: bool, can_wake: bool) -> tuple[float, bool]:
+        """Count the job as waiting. Return for how long, and whether it relies on being woken."""
+        tracker, now = _trackers[self.name], time.time()
+        health = tracker.read(now)
+        wait = health.long_wait(now, self.upstream.hold_for)
+        if can_wake and tracker.count_as_waiting(call, now + wait):
+            return wait, True
+        wait = health.short_wait(now, tracker.waiting, has_gate, random.random())
+        tracker.count_as_waiting(call, now + wait)
+        return wait, False
 
     def _alert(self, tracker: Tracker, failure: Failure, now: float) -> None:
         before = tracker.change(now, lambda health: health.alerted(now, self.upstream.alert_after))
@@ -100,4 +103,3 @@ def _span(seconds: float) -> timedelta:
 
 def reset() -> None:
     _trackers.clear()
-    tickets.reset()

@@ -9,6 +9,10 @@ from typing import Any, NamedTuple
 
 JOBS_IN_A_ROW = 5
 ALERT_EVERY = 3600
+#: No held job waits longer at a time, in seconds.
+LONGEST_HOLD = 900
+#: Held jobs that cannot be woken come back by themselves, at most this many a second.
+_RETURNS_A_SECOND = 15
 _REMEMBERED = 100
 
 
@@ -70,16 +74,22 @@ class Health(NamedTuple):
         """Whether a `Retry-After` holds its jobs. In an outage, that only puts off the probe."""
         return not self.down_since and now < self.limited_until
 
+    def lets_all_run(self, now: float) -> bool:
+        return not self.down_since and now >= max(self.held_until, self.limited_until)
+
+    def probe_interval(self, now: float) -> float:
+        return _probe_every(now - self.down_since)
+
+    def admits_probe(self, now: float, call: str) -> bool:
+        # A call that has failed lately may be poison, so others get the first chance.
+        due = self.next_probe + self.probe_interval(now) * (call in self.failing + self.suspects)
+        return bool(self.down_since) and now >= max(due, self.limited_until, self.held_until)
+
     def probed(self, now: float, call: str) -> "Health":
         """A different state if `call` may go through as the probe."""
-        every = _probe_every(now - self.down_since)
-        # A call that has failed lately may be poison, so others get the first chance.
-        due = max(
-            self.next_probe + every * (call in self.failing + self.suspects), self.limited_until
-        )
-        if not self.down_since or now < max(due, self.held_until):
+        if not self.admits_probe(now, call):
             return self
-        return self._replace(next_probe=now + every)
+        return self._replace(next_probe=now + self.probe_interval(now))
 
     def alerted(self, now: float, alert_after: float) -> "Health":
         """A different state if an alert is due."""
@@ -87,17 +97,21 @@ class Health(NamedTuple):
         is_due = self.down_since and now >= max(due, self.held_until)
         return self._replace(last_alert=now) if is_due else self
 
-    def wait(self, now: float, waiting: int, cost: float, has_gate: bool, chance: float) -> float:
-        """For a job that takes `cost` seconds to put back. `chance` is random, from 0 to 1."""
+    def long_wait(self, now: float, hold_for: float) -> float:
+        """For a job that will be woken. No waker knows its `hold_for`, so the wait ends there."""
+        left = self.down_since + hold_for - now
+        return min(max(left, 1), LONGEST_HOLD) if self.down_since and left > 0 else LONGEST_HOLD
+
+    def short_wait(self, now: float, waiting: int, has_gate: bool, chance: float) -> float:
+        """For a job that must come back to ask. `chance` is random, from 0 to 1."""
         age = now - (self.down_since or min(self.changed or now, now))
-        # Putting all of them back takes a sixth of that time in the first minute, when a quick
-        # return matters most. It falls to a quarter of that, which allows for a slow machine.
-        cycle = max(2, 6 * cost * waiting * min(max(age / 60, 1), 4), min(age / 20, 300))
-        if not has_gate:  # it will run in full each time, so each wait doubles
-            cycle = max(cycle, min(age, 1800))
+        spread = max(2, waiting / _RETURNS_A_SECOND)
+        # With no gate it calls the upstream each time, so each wait doubles.
+        wait = max(spread, min(age / 20, 300) if has_gate else age) * (0.8 + 0.4 * chance)
         if now < self.limited_until:
-            return self.limited_until - now + cycle * chance
-        return cycle * (0.8 + 0.4 * chance)
+            after_the_pause = self.limited_until - now + spread * chance
+            wait = min(wait, after_the_pause) if has_gate else after_the_pause
+        return min(wait, LONGEST_HOLD)
 
 
 def _probe_every(age: float) -> float:

@@ -82,8 +82,9 @@ class RetryOn(Rule):
 
 
 def implied_transient(report_after: int | None = REPORT_AFTER) -> Transient:
-    """For a failure that has left its own rule behind, in a helper or in another process."""
-    return Transient(on=ErrorList(Exception), report_after=report_after)
+    """For a failure that has left its own rule behind, in a helper or in another process.
+    Only a job's own rule says that it is safe to run twice, so this one asks for no retry."""
+    return Transient(on=ErrorList(Exception), report_after=report_after, asks=False)
 
 
 def _check_count(name: str, value: object) -> None:

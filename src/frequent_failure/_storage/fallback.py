@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from .._base.log import log
 from .._base.text import message_of, storable
+from .._base.time_limits import is_fault
 from .ledger import MAX_ROWS, Ledger, Tally
 
 T = TypeVar("T")
@@ -63,6 +64,8 @@ class LedgerWithFallback:
         try:
             return question(self.shared)
         except Exception as error:
+            if not is_fault(error):
+                raise
             self._resting_until[0] = time.time() + REST
             log.warning(
                 "the ledger failed, so counts stay in this process for now: %s: %s",

@@ -1,6 +1,6 @@
 """What any ledger does. `docs/outages.md` describes the stored form."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple, Protocol
 
 VERSION = 1
@@ -51,5 +51,8 @@ class Ledger(Protocol):
     def swap(self, name: str, old: str | None, new: str) -> tuple[bool, str | None]:
         """Store `new` if the state is still `old`. Return whether so, and the state now stored."""
 
-    def hold(self, name: str, job: str, until: float) -> bool:
-        """Count this job as waiting until then, and return true."""
+    def hold(self, name: str, jobs: Iterable[str], until: float) -> bool:
+        """Count these jobs as waiting until then, and return true."""
+
+    def held(self, name: str, now: float, count: int, newest: bool) -> list[str]:
+        """Some of those that wait, in the order of their `until`, or `newest` first."""

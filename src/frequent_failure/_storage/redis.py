@@ -3,10 +3,10 @@
 import json
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import redis
 from redis.backoff import NoBackoff
@@ -14,7 +14,6 @@ from redis.retry import Retry
 
 from .ledger import HOUR, KEEP, LATELY, MAX_ROWS, MAX_UPSTREAMS, OTHER, TIMEOUT, VERSION, Tally
 
-_PREFIX = f"frequent_failure:v{VERSION}"
 _IMPATIENT = {
     "socket_timeout": TIMEOUT,
     "socket_connect_timeout": TIMEOUT,
@@ -59,32 +58,27 @@ end
 redis.call('HSET', KEYS[1], name, new)
 return {1, new}
 """
-_UPSTREAMS = f"{_PREFIX}:upstreams"
 
 
 class RedisLedger:
-    def __init__(self, find_pool: Callable[[], Any]) -> None:
+    def __init__(self, find_pool: Callable[[], Any], namespace: str = "") -> None:
         self._find_pool = find_pool
+        self._prefix = f"{namespace}frequent_failure:v{VERSION}"
+        self._upstreams = f"{self._prefix}:upstreams"
 
     @cached_property
     def _redis(self) -> Any:
-        """Connect where the pool does, but never wait long, nor retry: that may count twice."""
-        like = _synchronous(self._find_pool())
-        options = {
-            # Maintenance options would stretch the timeouts again, and belong to the other pool.
-            **{k: v for k, v in like.connection_kwargs.items() if not re.match("maint|orig_", k)},
-            **_IMPATIENT,
-        }
-        pool = redis.ConnectionPool(like.connection_class, max_connections=2**31, **options)
-        self._like = like  # a Sentinel's connections refer to it weakly
-        return redis.Redis(connection_pool=pool)
+        return impatient_client(self._find_pool())
 
     @classmethod
     def from_url(cls, url: str) -> "RedisLedger":
         try:
             parts = urlsplit(url)
+            options = dict(parse_qsl(parts.query))
+            namespace = options.pop("namespace", "")
+            plain = f"{url.partition('?')[0]}?{urlencode(options)}"
             if parts.scheme == "unix" or (parts.hostname and re.fullmatch(r"/?\d*", parts.path)):
-                ledger = cls(lambda: redis.ConnectionPool.from_url(url))
+                ledger = cls(lambda: redis.ConnectionPool.from_url(plain), namespace)
                 ledger._redis.connection_pool.make_connection()  # checks the options, with no I/O
                 return ledger
         except (ValueError, TypeError):
@@ -96,19 +90,19 @@ class RedisLedger:
     def bump(self, windows: Mapping[str, float], now: float, by: int = 1) -> list[int]:
         pipeline = self._redis.pipeline(transaction=False)
         for key, span in windows.items():
-            pipeline.eval(_BUMP, 1, f"{_PREFIX}:window:{key}", now, span, by)
+            pipeline.eval(_BUMP, 1, f"{self._prefix}:window:{key}", now, span, by)
         return list(pipeline.execute())
 
     def add(self, tally: Tally) -> None:
         name, counts, other = map(json.dumps, (tally[:2], tally[2:], (OTHER, OTHER)))
-        key = _key(int(tally.last_seen // HOUR))
+        key = self._hour(int(tally.last_seen // HOUR))
         self._redis.eval(_ADD, 1, key, name, counts, MAX_ROWS, other, KEEP)
 
     def read(self, since: float) -> list[Tally]:
         now = time.time()
         pipeline = self._redis.pipeline(transaction=False)
         for hour in range(int(max(since, now - KEEP) // HOUR), int(now // HOUR) + 2):
-            pipeline.hgetall(_key(hour))
+            pipeline.hgetall(self._hour(hour))
         tallies = (
             Tally(*json.loads(name), *json.loads(counts))
             for fields in pipeline.execute()
@@ -118,31 +112,57 @@ class RedisLedger:
 
     def upstream(self, name: str, now: float) -> tuple[str | None, int]:
         pipeline = self._redis.pipeline(transaction=False)
-        state, waiting = pipeline.hget(_UPSTREAMS, name).zcount(_held(name), now, "inf").execute()
+        pipeline.hget(self._upstreams, name).zcount(self._held(name), now, "inf")
+        state, waiting = pipeline.execute()
         return _text(state), waiting
 
     def upstreams(self, now: float) -> list[tuple[str, str, int]]:
         states = {
-            _text(name): _text(state) for name, state in self._redis.hgetall(_UPSTREAMS).items()
+            _text(name): _text(state)
+            for name, state in self._redis.hgetall(self._upstreams).items()
         }
         pipeline = self._redis.pipeline(transaction=False)
         for name in states:
-            pipeline.zcount(_held(name), now, "inf")
+            pipeline.zcount(self._held(name), now, "inf")
         return list(zip(states, states.values(), pipeline.execute(), strict=True))
 
     def swap(self, name: str, old: str | None, new: str) -> tuple[bool, str | None]:
         arguments = name, old or "", new, MAX_UPSTREAMS, LATELY
-        is_done, state = self._redis.eval(_SWAP, 1, _UPSTREAMS, *arguments)
+        is_done, state = self._redis.eval(_SWAP, 1, self._upstreams, *arguments)
         return bool(is_done), _text(state)
 
-    def hold(self, name: str, job: str, until: float) -> bool:
-        key, pipeline = _held(name), self._redis.pipeline(transaction=False)
-        pipeline.zadd(key, {job: until}).zremrangebyscore(key, 0, time.time()).expire(key, LATELY)
+    def hold(self, name: str, jobs: Iterable[str], until: float) -> bool:
+        key, pipeline = self._held(name), self._redis.pipeline(transaction=False)
+        pipeline.zadd(key, dict.fromkeys(jobs, until))
+        pipeline.zremrangebyscore(key, 0, time.time()).expire(key, LATELY)
         return bool(pipeline.execute())
 
+    def held(self, name: str, now: float, count: int, newest: bool) -> list[str]:
+        if newest:
+            jobs = self._redis.zrevrangebyscore(self._held(name), "inf", now, 0, count)
+        else:
+            jobs = self._redis.zrangebyscore(self._held(name), now, "inf", 0, count)
+        return list(map(_text, jobs))
 
-def _held(name: str) -> str:
-    return f"{_PREFIX}:held:{name}"
+    def _held(self, name: str) -> str:
+        return f"{self._prefix}:held:{name}"
+
+    def _hour(self, hour: int) -> str:
+        return f"{self._prefix}:hour:{hour}"
+
+
+def impatient_client(pool: Any) -> Any:
+    """Connects where the pool does, but never waits long, nor retries: that may count twice."""
+    like = _synchronous(pool)
+    options = {
+        # Maintenance options would stretch the timeouts again, and belong to the other pool.
+        **{k: v for k, v in like.connection_kwargs.items() if not re.match("maint|orig_", k)},
+        **_IMPATIENT,
+    }
+    ours = redis.ConnectionPool(like.connection_class, max_connections=2**31, **options)
+    client: Any = redis.Redis(connection_pool=ours)
+    client._frequent_failure_like = like  # a Sentinel's connections refer to it weakly
+    return client
 
 
 def _text(value: Any) -> Any:
@@ -166,7 +186,3 @@ def _synchronous(pool: Any) -> Any:
 def _address(pool: Any) -> dict[str, Any]:
     wanted = "host|port|path|db|username|password|credential_provider|ssl_(?!context).*"
     return {k: v for k, v in pool.connection_kwargs.items() if re.fullmatch(wanted, k)}
-
-
-def _key(hour: int) -> str:
-    return f"{_PREFIX}:hour:{hour}"

@@ -5,7 +5,7 @@ import re
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Any, TypeVar
@@ -38,6 +38,7 @@ _UPSTREAMS = (
 )
 _STATE = "SELECT max(state) FROM upstreams WHERE name = ?"
 _WAITING = "SELECT count(*) FROM held WHERE name = ? AND until > ?"
+_HELD = "SELECT job FROM held WHERE name = ? AND until > ? ORDER BY until"
 _OPEN = """
     INSERT INTO windows VALUES (:key, :now + :span, 0) ON CONFLICT (key) DO UPDATE
     SET count = 0, closes = excluded.closes WHERE closes <= :now
@@ -106,9 +107,14 @@ class SqliteLedger:
     def swap(self, name: str, old: str | None, new: str) -> tuple[bool, str | None]:
         return self._write(lambda db: _swap(db, name, old, new))
 
-    def hold(self, name: str, job: str, until: float) -> bool:
-        replace = "REPLACE INTO held VALUES (?, ?, ?)"
-        return self._write(lambda db: bool(db.execute(replace, [name, job, until]).rowcount))
+    def hold(self, name: str, jobs: Iterable[str], until: float) -> bool:
+        rows = [(name, job, until) for job in jobs]
+        self._write(lambda db: db.executemany("REPLACE INTO held VALUES (?, ?, ?)", rows))
+        return True
+
+    def held(self, name: str, now: float, count: int, newest: bool) -> list[str]:
+        query = f"{_HELD} {'DESC' if newest else 'ASC'} LIMIT ?"
+        return self._write(lambda db: [job for (job,) in db.execute(query, [name, now, count])], "")
 
     def _select(self, table: str, query: str, *values: object) -> list[Any]:
         """For the report, which never writes."""

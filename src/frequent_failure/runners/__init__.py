@@ -5,7 +5,12 @@ The adapters here use nothing else. See `docs/adapters.md`.
 
 from .._base.log import log_and_suppress, mark_as_echo
 from .._base.text import discard_reason, traceback_of
-from .._classify.runners import mark_installed, register_control_flow, register_runner
+from .._classify.runners import (
+    mark_installed,
+    register_control_flow,
+    register_runner,
+    register_time_limit,
+)
 from .._execute.defaults import Default, Defaults
 from .._execute.function import queues_of
 from .._execute.gate import UpstreamDownError
@@ -13,10 +18,11 @@ from .._execute.run import Run
 from .._execute.supervision import Supervision, supervise
 from .._report.deaths import report_expired, report_killed
 from .._report.settings import offer_redis
-from .._report.tickets import wait_if_held
+from .._report.waking import Waker
 from .._rules.waits import Backoff, Duration
 from ._filters import for_filter
-from ._later import DelayQueue, persistently
+from ._later import Mover, WaitingQueue, persistently
+from ._sorted_set import SortedSetWaker
 from ._unknown import KEEP_UNKNOWN, SINCE, UnknownJobs
 from ._versions import require
 
@@ -26,12 +32,15 @@ __all__ = [
     "Backoff",
     "Default",
     "Defaults",
-    "DelayQueue",
     "Duration",
+    "Mover",
     "Run",
+    "SortedSetWaker",
     "Supervision",
     "UnknownJobs",
     "UpstreamDownError",
+    "WaitingQueue",
+    "Waker",
     "discard_reason",
     "for_filter",
     "log_and_suppress",
@@ -42,12 +51,12 @@ __all__ = [
     "queues_of",
     "register_control_flow",
     "register_runner",
+    "register_time_limit",
     "report_expired",
     "report_killed",
     "require",
     "supervise",
     "traceback_of",
-    "wait_if_held",
 ]
 
 # Here and by name, since these must hold in a process that never imports the adapter.
@@ -59,12 +68,14 @@ register_control_flow(
     *("taskiq.exceptions.NoResultError", "taskiq.exceptions.TaskRejectedError"),
 )
 register_control_flow(
-    "celery.exceptions.SoftTimeLimitExceeded",
     "dramatiq.errors.RateLimitExceeded",
-    *("huey.exceptions.TaskTimeout", "huey.exceptions.RateLimitExceeded"),
-    "huey.exceptions.TaskLockedException",
-    "rq.timeouts.BaseTimeoutException",
+    *("huey.exceptions.RateLimitExceeded", "huey.exceptions.TaskLockedException"),
     listable=True,
+)
+register_time_limit(
+    "billiard.exceptions.SoftTimeLimitExceeded",
+    "huey.exceptions.TaskTimeout",
+    "rq.timeouts.BaseTimeoutException",
 )
 for _package, _worker, _argument in (
     ("arq", "arq.cli", "WorkerSettings"),

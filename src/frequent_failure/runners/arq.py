@@ -20,6 +20,7 @@ from . import (
     Defaults,
     Duration,
     Run,
+    SortedSetWaker,
     UnknownJobs,
     log_and_suppress,
     mark_as_echo,
@@ -35,7 +36,9 @@ __all__ = ["install"]
 _KEY = "frequent_failure"
 _DEFAULTS = "frequent_failure_defaults"
 _STARTED = "frequent_failure_started"
+_WAKER = "frequent_failure_waker"
 _DAY = 86400
+_LONGEST_HOLD = 900
 _BACKOFF = Backoff(lambda attempt: 2.0 ** min(attempt - 1, 20), jitter=0.15, max_wait=1800)
 # As arq names them in its log line, which follows our report.
 _timed_out: deque[str] = deque(maxlen=100)
@@ -58,15 +61,35 @@ def install(
 
         @functools.wraps(original)
         async def main(worker: Any) -> None:
-            if _KEY in worker.ctx and not isinstance(worker.functions, _Functions):
+            if _KEY not in worker.ctx:
+                return await original(worker)
+            if not isinstance(worker.functions, _Functions):
                 worker.functions = _Functions(worker)
                 worker.finish_failed_job = functools.partial(_finish_failed_job, worker)
-                offer_redis(lambda: worker.pool.connection_pool)
-            await original(worker)
+                worker.on_startup = functools.partial(_on_startup, worker, worker.on_startup)
+            try:
+                await original(worker)
+            finally:
+                if waker := vars(worker).pop(_WAKER, None):
+                    waker.stop()
 
         vars(main)[_KEY] = True
         logging.getLogger("arq.worker").addFilter(_quieten_timeout)
         Worker.main = main  # type: ignore[method-assign, assignment]
+
+
+async def _on_startup(worker: Any, theirs: Any, ctx: Any) -> None:
+    """By now the worker has connected."""
+    offer_redis(lambda: worker.pool.connection_pool)
+    with log_and_suppress("setting up the waking of held jobs"):
+        vars(worker)[_WAKER] = waker = _Waker(worker.pool.connection_pool, worker.queue_name)
+        waker.start()
+    if theirs:
+        await theirs(ctx)
+
+
+class _Waker(SortedSetWaker):
+    scores_a_second = 1000
 
 
 class _Functions(dict[str, Any]):
@@ -101,14 +124,13 @@ def _quieten_timeout(record: Any) -> bool:
 
 class _ArqRun(Run):
     time_limits = (asyncio.CancelledError,)
-    postpone_cost = 0.006
 
     def __init__(self, worker: Any, function: Any, ctx: Any, /, *args: Any, **kwargs: Any) -> None:
         super().__init__(function.coroutine, function.name, ctx["job_id"], args, kwargs)
         self._worker, self._ctx, self._attempt = worker, ctx, ctx["job_try"]
-        self.defaults = ctx[_DEFAULTS]
+        self.defaults, self.can_wake = ctx[_DEFAULTS], _WAKER in vars(worker)
         budget = worker.max_tries if function.max_tries is None else function.max_tries
-        self._is_last, self._declared = ctx["job_try"] >= budget, function
+        self._budget, self._is_last, self._declared = budget, ctx["job_try"] >= budget, function
 
     @property
     def function(self) -> object:
@@ -135,7 +157,9 @@ class _ArqRun(Run):
 
     async def _again(self, wait: float, queue: str | None, spends: bool) -> Retry | None:
         life = await _life_left(self._worker, self._ctx)
-        if not self._worker.retry_jobs or (life is not None and life <= wait):
+        if life is not None and not spends:  # its expiry is reported as it comes due
+            wait = min(wait, life + 0.1)
+        elif not self._worker.retry_jobs or (life is not None and life <= wait):
             return None
 
         def count_on(pipeline: Any) -> None:
@@ -148,7 +172,17 @@ class _ArqRun(Run):
             waiting = f"{self._attempt} {self.name}"
             pipeline.set(_waiting_key(self.id), waiting, ex=int(life or wait + _DAY) + _DAY)
 
-        return await _later(self._worker, self._ctx, wait, queue, life is None, count_on)
+        signal = await _later(self._worker, self._ctx, wait, queue, life is None, count_on)
+        if self.held_for is None:
+            return signal
+        # Not by the signal, on which arq would set the score after a waker had lowered it.
+        score = int((time.time() + wait) * 1000)
+        await self._worker.pool.zadd(self._worker.queue_name, {self.id: score}, xx=True)
+        vars(self._worker)[_WAKER].add(self.held_for, self.id, score)
+        return Retry()
+
+    def has_retries(self, error: BaseException) -> bool:
+        return bool(self._budget > 1)
 
     def will_rerun(self, error: BaseException) -> bool:
         if not isinstance(error, asyncio.CancelledError):
@@ -232,7 +266,8 @@ async def _life_left(worker: Any, ctx: Any) -> float | None:
     """Of a job that was given `_expires`. Any other lives for a day after it is due, and is
     prolonged with each wait."""
     millis = await worker.pool.pttl(job_key_prefix + ctx["job_id"])
-    is_default = abs(time.time() * 1000 + millis - ctx["score"] - _extra_ms(worker)) < 5000
+    beyond_usual = (time.time() * 1000 + millis - ctx["score"] - _extra_ms(worker)) / 1000
+    is_default = -5 < beyond_usual < _LONGEST_HOLD + 5  # it may have been woken early
     return None if millis == -1 or is_default else max(millis, 0) / 1000
 
 

@@ -16,6 +16,9 @@ jobs.CONTROL += [arq.Retry, arq.Retry]
 
 async def theirs(ctx):
     jobs.hit(f"theirs-{ctx['job_id']}")
+    jobs.saw(
+        {"try": ctx["job_try"], "job": len(await ctx["redis"].get(f"arq:job:{ctx['job_id']}"))}
+    )
 
 
 class Settings:

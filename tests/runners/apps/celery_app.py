@@ -1,13 +1,11 @@
 import os
-import signal
 import sys
 import uuid
 
 import jobs
-import redis
 from celery import Celery, Task, chain, chord, current_task
 from celery.exceptions import Reject
-from kombu import Exchange, Message, Queue
+from kombu import Exchange, Queue
 from sentry_sdk.integrations.celery import CeleryIntegration
 
 from frequent_failure.runners.celery import _later, install
@@ -28,6 +26,7 @@ class Theirs(Task):
 
     def before_start(self, task_id, args, kwargs):
         jobs.hit(f"theirs-{args[0]}")
+        jobs.saw(vars(self.request))
 
 
 app = Celery(broker=jobs.BROKER, backend=os.environ.get("BACKEND", jobs.REDIS), task_cls=Theirs)
@@ -36,29 +35,26 @@ if "quorum" in jobs.FLAGS:
     app.conf.update(task_default_queue_type="quorum", task_create_missing_queue_type="quorum")
     app.conf.broker_transport_options = {"confirm_publish": True}
 if "sqs" in jobs.FLAGS:
-    _later.SQS_DELAY = 2
+    _later.LONGEST_COUNTDOWN = 2
     app.conf.broker_transport_options = {"is_secure": False, "wait_time_seconds": 1}
 if "timeouts" in jobs.FLAGS:
     app.conf.broker_transport_options = {
         **app.conf.broker_transport_options,
         "visibility_timeout": 4,
+        "unacked_restore_interval": 1,
+        "unacked_restore_throttle": 1,
     }
-if "unlucky" in jobs.FLAGS or "clumsy" in jobs.FLAGS:
-
-    def ack_badly(message, ack=Message.ack, **options):
-        if not sys._getframe(1).f_globals["__name__"].startswith("frequent_failure"):
-            return ack(message, **options)
-        if "unlucky" in jobs.FLAGS:
-            os.kill(os.getpid(), signal.SIGKILL)
-        Message.ack = ack
-        raise redis.ConnectionError
-
-    Message.ack = ack_badly
+if "staging" in jobs.FLAGS:
+    app.conf.broker_transport_options = {"global_keyprefix": "staging:"}
 if "topic" in jobs.FLAGS:
     topic = Exchange("tasks", type="topic")
     app.conf.task_queues = [Queue(name, topic, f"{name}.#") for name in ("first", "celery")]
     app.conf.update(task_default_exchange="tasks", task_default_exchange_type="topic")
     app.conf.task_routes = {"*": {"queue": "celery", "routing_key": "celery.job"}}
+if "spawn" in jobs.FLAGS:
+    app.conf.worker_pool_start_method = "spawn"
+if "fifo" in jobs.FLAGS:
+    app.conf.task_default_queue = "celery.fifo"
 if "early" in jobs.FLAGS:
     app.conf.update(result_serializer="pickle", task_compression="gzip")
 
@@ -97,6 +93,19 @@ def send_expiring(name, *args):
     app.tasks[name].apply_async(args, expires=1.4)
 
 
+def send_in_group(group, name, *args):
+    return app.tasks[name].apply_async(args, MessageGroupId=group).id
+
+
+def scheduled():
+    return sum(map(len, (app.control.inspect(limit=1, timeout=20).scheduled() or {}).values()))
+
+
+def delete_queue(name):
+    with app.connection_for_write() as connection:
+        connection.default_channel.queue_delete(name)
+
+
 def record(task_id):
     result = app.AsyncResult(task_id)
     return result.ready() and f"{result.state} {result.result!r} {result.traceback}"
@@ -111,4 +120,7 @@ if __name__ == "__main__":
         send_chord=send_chord,
         record=record,
         revoke=app.control.revoke,
+        scheduled=scheduled,
+        delete_queue=delete_queue,
+        send_in_group=send_in_group,
     )

@@ -18,6 +18,8 @@ class Theirs(dramatiq.Middleware):
     def before_process_message(self, broker, message):
         if message.actor_name in jobs.JOBS:
             jobs.hit(f"theirs-{message.args[0]}")
+            trace = message.options.get("traceback", "").splitlines()[-1:]  # less the frames
+            jobs.saw({**message.asdict(), "options": {**message.options, "traceback": trace}})
 
     def after_ack(self, broker, message):
         if "eta" not in message.options:
@@ -31,7 +33,10 @@ client = Redis.from_url(jobs.REDIS)
 if "rabbitmq" in jobs.FLAGS:
     broker = RabbitmqBroker(url=jobs.BROKER)
 else:
-    broker = RedisBroker(url=jobs.REDIS, heartbeat_timeout=4000, maintenance_chance=100_000)
+    namespace = "staging" if "staging" in jobs.FLAGS else "dramatiq"
+    broker = RedisBroker(
+        url=jobs.REDIS, namespace=namespace, heartbeat_timeout=4000, maintenance_chance=100_000
+    )
 broker.add_middleware(Theirs())
 broker.add_middleware(AsyncIO())
 dramatiq.set_broker(broker)

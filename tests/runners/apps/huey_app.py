@@ -15,6 +15,7 @@ del jobs.JOBS["routed"]  # refused as it is declared
 huey = RedisHuey(url=jobs.REDIS)
 huey.store_intermediate_errors = False
 huey.pre_execute("theirs")(lambda task: jobs.hit(f"theirs-{task.args[0]}"))
+huey.pre_execute("saw")(lambda task: jobs.saw(huey._registry.create_message(task)))
 tasks = {}
 
 

@@ -26,12 +26,15 @@ from frequent_failure import (
     retry_on,
     transient,
 )
+from frequent_failure._rules import outage
 from frequent_failure.runners import _later, _unknown
 from frequent_failure.sentry import FrequentFailureIntegration
 
 REDIS, UPSTREAM = os.environ["REDIS"], os.environ["UPSTREAM"]
 BROKER = os.environ["BROKER"]
 FLAGS = set(os.environ["FLAGS"].split())
+if "stock" in FLAGS:
+    FLAGS.add("forgotten")
 KEEP = {"keep_unknown": json.loads(os.environ["KEEP"])} if "KEEP" in os.environ else {}
 if "dead" in FLAGS:
     KEEP["dead_queue"] = "critical"
@@ -41,6 +44,10 @@ ENDLESS = 10_000
 
 if "hurry" in FLAGS:
     _unknown.FIRST_WAIT, _unknown.LONGEST_WAIT = 1, 1.5
+if "timeouts" in FLAGS:
+    _later.WaitingQueue.hop = 1.5
+if "soon" in FLAGS:
+    outage.LONGEST_HOLD = 5
 if "brief" in FLAGS:
     _later.PATIENCE = 0
 if "impatient" in FLAGS:
@@ -64,7 +71,7 @@ def set_up(install, declare):
         install(**KEEP)
     for name, spec in JOBS.items():
         if name != "new" or "old" not in FLAGS:
-            declare(name, spec)
+            declare(name, spec._replace(rules=[]) if "stock" in FLAGS else spec)
     if "forgotten" not in FLAGS:
         install(**KEEP)
 
@@ -83,6 +90,14 @@ def hit(key, script="200"):
     if response.status_code == 418:
         raise KeyError("a real bug")
     response.raise_for_status()
+
+
+def saw(message):
+    """Each app's own hook passes on the message that its worker was given."""
+    if "watched" in FLAGS:
+        import redis
+
+        redis.Redis.from_url(REDIS).rpush("saw", json.dumps(message, default=repr))
 
 
 def tell(job, error):
@@ -141,6 +156,8 @@ def crash(key, script):
 
 CONTROL = []  # each app puts its retry signal here, and then one that ends a job with no retries
 helper = transient(hit)
+its_own = Upstream(lambda *args: args[-2])
+upstreams_helper = transient(upstream=its_own)(hit)
 retrying_helper = retry_on(attempts=2, wait=0)(hit)
 discarding_helper = discard_on(http_status(404))(hit)
 
@@ -200,6 +217,13 @@ JOBS = {
     "discards": Spec([discard_on(http_status(404), on_discard=tell)], only=Exception),
     "steers": Spec([discard_on(Exception)], body=steer),
     "helped": Spec([], body=lambda key, script: helper(key, script)),
+    "helped_with_a_rule": Spec([transient], body=lambda key, script: helper(key, script)),
+    "helped_once": Spec([no_default], 1, body=lambda key, script: upstreams_helper(key, script)),
+    "one_attempt": Spec([retry_on(attempts=1, upstream=its_own)]),
+    "one_run": Spec([transient(upstream=its_own)], budget=1),
+    "two_runs": Spec([transient(upstream=its_own)], budget=2),
+    "retries_itself": Spec([], only=requests.HTTPError),
+    "asks_itself": Spec([], body=steer),
     "helper_gives_up": Spec([retry_on(attempts=3, wait=0)], body=use_helpers),
     "captures": Spec([transient], body=captures),
     "abandons": Spec([transient], budget=1, body=abandon),

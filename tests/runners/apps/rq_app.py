@@ -1,4 +1,3 @@
-import signal
 import sys
 
 import jobs
@@ -8,25 +7,19 @@ from rq.job import Job
 from rq.timeouts import JobTimeoutException
 from sentry_sdk.integrations.rq import RqIntegration
 
-from frequent_failure.runners.rq import _held, install
+from frequent_failure.runners.rq import install
 
 REDIS_URL = jobs.REDIS
 # SDK 2 cannot monitor RQ's cron jobs.
 INTEGRATION = RqIntegration(**{} if "sdk2" in jobs.FLAGS else {"monitor_cron_jobs": True})
 jobs.CONTROL.append(JobTimeoutException)  # it passes through to RQ, which retries it
-if "stopped" in jobs.FLAGS:
-
-    def stop_first(*args, put_aside=_held.put_aside):
-        signal.raise_signal(signal.SIGTERM)
-        put_aside(*args)
-
-    _held.put_aside = stop_first
 
 
 class Theirs(Job):
     def perform(self):
         if hasattr(sys.modules[__name__], self.func_name.split(".")[1]):
             jobs.hit(f"theirs-{self.args[0]}")
+            jobs.saw([self.to_dict(), sorted(self.connection.hkeys(self.key))])
         return super().perform()
 
 

@@ -20,6 +20,7 @@ jobs.CONTROL += [NoResultError, NoResultError]
 class Theirs(TaskiqMiddleware):
     def pre_execute(self, message):
         jobs.hit(f"theirs-{message.args[0]}")
+        jobs.saw(message.model_dump())
         return message
 
 

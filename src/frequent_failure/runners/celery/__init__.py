@@ -2,9 +2,12 @@
 
 import functools
 import logging
-from typing import Any
+import os
+import sys
+from typing import Any, NamedTuple
 
-from celery import Celery, Task, current_task, signals
+from celery import Celery, Task, signals
+from celery._state import connect_on_app_finalize
 from celery.exceptions import Retry
 
 from ... import FrequentFailureError
@@ -22,7 +25,7 @@ from .. import (
     supervise,
 )
 from . import _chords, _dead, _later
-from ._consumer import PutBack
+from ._consumer import Waiting
 from ._run import CeleryRun
 
 __all__ = ["install"]
@@ -38,15 +41,33 @@ def install(
     """Let the decorators on this app's tasks see and steer Celery's retries."""
     require("celery", "5.3", "5.7", app, "_tasks", "steps")
     mark_installed("celery")
-    app._frequent_failure_defaults = Defaults(default)
     if dead_queue is not None and not (isinstance(dead_queue, str) and dead_queue.strip()):
         raise TypeError(f"dead_queue must be the name of a queue, not {dead_queue!r}")
-    app._frequent_failure_dead_queue = dead_queue and dead_queue.strip()
-    first = not hasattr(app, "_frequent_failure")
-    app._frequent_failure = UnknownJobs(keep_unknown)
-    if not first:
+    options = _Options(
+        Defaults(default), UnknownJobs(keep_unknown), dead_queue and dead_queue.strip()
+    )
+    if hasattr(app, "_frequent_failure"):
+        app._frequent_failure = options
         return
+    _supervise_tasks(app, options)
+    module = sys._getframe(1).f_globals.get("__name__", "__main__")
+    app.steps["consumer"].add(Waiting)
+    signals.worker_init.connect(functools.partial(_on_worker_init, app, module), weak=False)
+    signals.task_revoked.connect(_on_revoked)
+    if os.environ.get("FORKED_BY_MULTIPROCESSING"):
+        connect_on_app_finalize(functools.partial(_in_a_spawned_child, app))
+    _chords.watch()
+    logging.getLogger("celery.app.base").addFilter(_later.unless_we_free_the_slot)
 
+
+class _Options(NamedTuple):
+    defaults: Defaults
+    unknown: UnknownJobs
+    dead_queue: str | None
+
+
+def _supervise_tasks(app: Celery, options: _Options) -> None:
+    app._frequent_failure = options
     # No signal tells of a new task, and `app.tasks` would finalize the app before its time.
     registry = app._tasks
 
@@ -58,11 +79,6 @@ def install(
     registry.__class__ = Registry
     for task in registry.values():
         _supervise(app, task)
-    app.steps["consumer"].add(PutBack)
-    signals.task_revoked.connect(_on_revoked)
-    signals.worker_init.connect(functools.partial(_offer_redis, app), weak=False)
-    _chords.watch()
-    logging.getLogger("celery.app.base").addFilter(_unless_we_delay)
 
 
 def _supervise(app: Celery, task: Task) -> None:
@@ -72,7 +88,7 @@ def _supervise(app: Celery, task: Task) -> None:
     # Inside `autoretry_for`, which would publish a retry before we had decided on one.
     slot = "_orig_run" if hasattr(task, "_orig_run") else "run"
     function = getattr(task, slot)
-    task._has_rules = lambda: app._frequent_failure_defaults.cover(function)
+    task._has_rules = lambda: app._frequent_failure.defaults.cover(function)
 
     def start(*args: Any, **kwargs: Any) -> Run | None:
         request = task.request
@@ -95,23 +111,31 @@ def _supervise(app: Celery, task: Task) -> None:
     setattr(task, slot, functools.update_wrapper(run, supervised))
 
 
-def _offer_redis(app: Celery, sender: Any, **_: Any) -> None:
+def _on_worker_init(app: Celery, module: str, sender: Any, **_: Any) -> None:
+    if sender.app is not app:
+        return
+    _offer_redis(app)
+    if app.conf.get("worker_pool_start_method") == "spawn" and module != "__main__":
+        app.conf.include = (*app.conf.include, module)  # so that each child calls `install` too
+
+
+def _in_a_spawned_child(app: Celery, copy: Celery) -> None:
+    """It runs its tasks on a pickled copy of the app, which has only Celery's own settings."""
+    if copy.main == app.main and not hasattr(copy, "_frequent_failure"):
+        _supervise_tasks(copy, app._frequent_failure)
+        _offer_redis(copy)
+
+
+def _offer_redis(app: Celery) -> None:
     def brokers_pool() -> Any:
         with app.connection_for_write() as connection:
             return connection.channel()._get_pool()
 
-    if sender.app is not app:
-        return
-    if app.connection_for_write().transport.driver_type == "redis":
-        offer_redis(brokers_pool)
+    if _later.driver(app) == "redis":
+        offer_redis(brokers_pool, app.conf.broker_transport_options.get("global_keyprefix") or "")
     elif _chords.is_redis(app.backend):
-        offer_redis(lambda: app.backend.client.connection_pool)
-
-
-def _unless_we_delay(record: logging.LogRecord) -> bool:
-    """Celery warns that a countdown on a quorum queue holds the worker. Ours does not."""
-    is_ours = current_task and _later.WAITS in (current_task.request.headers or ())
-    return not (is_ours and str(record.msg).startswith("Direct exchanges are not supported"))
+        prefix = (app.conf.result_backend_transport_options or {}).get("global_keyprefix")
+        offer_redis(lambda: app.backend.client.connection_pool, prefix or "")
 
 
 def _on_revoked(sender: Task, request: Any, expired: bool, **_: Any) -> None:

@@ -1,126 +1,109 @@
-"""The worker's part in waiting: it puts back tasks that it lacks, holds or got early."""
+"""The worker's part in a wait that we asked for, and in a task that it lacks."""
 
 import functools
-import re
 import time
+from datetime import datetime, timezone
 from typing import Any
 
 from celery import bootsteps
+from kombu.common import ignore_errors
 
 from .. import SINCE, log_and_suppress
-from . import _held, _kills
-from ._later import eta_of, later, send_due, wait_left
+from . import _brokers, _kills
+from ._later import HELD_FOR, WAITS, due, is_fifo, visibility_timeout
+from ._timer import TimerWaker
 
-_POLL = 0.25
 
-
-class PutBack(bootsteps.StartStopStep):  # type: ignore[misc]
-    requires = ("celery.worker.consumer.connection:Connection",)
-    _poller: Any = None
-    _rests_until = 0.0
+class Waiting(bootsteps.StartStopStep):  # type: ignore[misc]
+    requires = ("celery.worker.consumer.tasks:Tasks",)
+    _ticker: Any = None
 
     def __init__(self, consumer: Any, **_: Any) -> None:
         self._consumer = consumer
         # Only now, since Sentry misses a worker whose modules were imported before its `init`.
         _kills.watch(t for t in consumer.app.tasks.values() if hasattr(t, "_frequent_failure"))
-        # The `task_unknown` signal comes too late, after the message is rejected.
+        # The signals `task_unknown` and `task_received` come too late to put a message back.
         self._reject, consumer.on_unknown_task = consumer.on_unknown_task, self._on_unknown
         create = consumer.create_task_handler
         consumer.create_task_handler = lambda: functools.partial(self._on_message, create())
 
     def start(self, consumer: Any) -> None:
-        if consumer.connection.transport.driver_type == "redis":
-            self._poller = consumer.timer.call_repeatedly(_POLL, self._poll)
+        self._broker, self._waker = _brokers.for_worker(consumer), TimerWaker(consumer)
+        self._ticker = consumer.timer.call_repeatedly(
+            self._waker.interval, self._tick, [self._waker]
+        )
 
     def stop(self, consumer: Any) -> None:
-        if self._poller is not None:
-            self._poller.cancel()
+        if self._ticker is not None:
+            self._ticker.cancel()
+            self._ticker = None
+            ignore_errors(consumer, self._broker.stop)
 
     shutdown = stop
 
-    def _poll(self) -> None:
-        if time.monotonic() >= self._rests_until:
-            self._rests_until = time.monotonic() + 5  # if Redis fails
-            with log_and_suppress("sending delayed tasks"):
-                send_due(self._consumer.connection.default_channel)
-                self._rests_until = 0
+    def _tick(self, waker: TimerWaker) -> None:
+        if self._ticker is None or waker is not self._waker:  # gevent's timer outlives `cancel`
+            return
+        with log_and_suppress("keeping tasks waiting"):
+            waker.tick(waker.room())
+            self._broker.tick()
 
     def _on_message(self, handle: Any, message: Any) -> Any:
-        headers = message.headers or {}
-        headers = headers if wait_left(headers) > 1 else _held.renewed(headers)
-        is_sent = False
-        if headers and (queue := self._queue_of(message)):
-            with log_and_suppress("putting back a task that came early or is held"):
-                is_sent = self._publish(message, queue, headers, wait_left(headers))
-        return message.ack() if is_sent else handle(message)
+        headers = message.headers
+        if not (headers and WAITS in headers and "id" in headers):
+            return handle(message)
+        if (wait := due(headers) - time.time()) > 1:
+            is_sent = False
+            with log_and_suppress("sending a task to wait"):
+                is_sent = self._broker.divert(message, wait)
+            if is_sent:
+                return message.ack()
+        theirs = headers.get("eta")
+        # A held task that is all but due must take up a slot, or a backlog would flood the pool.
+        is_due = wait <= (1 if HELD_FOR in headers else 0)
+        moment = datetime.fromtimestamp(due(headers), timezone.utc)
+        headers["eta"] = None if is_due else moment.isoformat()
+        try:
+            handle(message)
+        finally:
+            headers["eta"] = theirs
+        if not is_due:
+            self._broker.keep(message)
+            if HELD_FOR in headers:
+                self._waker.add(headers[HELD_FOR], headers["id"])
+        return None
 
     def _on_unknown(self, body: Any, message: Any, error: KeyError) -> None:
-        unknown, queue = self._consumer.app._frequent_failure, self._queue_of(message)
-        headers = message.headers or {}
+        unknown, headers = self._consumer.app._frequent_failure.unknown, message.headers
+        if not (unknown and self._broker.queue_of(message)) or is_fifo(message.delivery_info):
+            self._reject(body, message, error)
+            return
         # A job is not late before it is due.
-        since = max(unknown.since(headers.get(SINCE)), min(eta_of(headers), time.time()))
-        send = functools.partial(self._put_back, message, queue, {**headers, SINCE: since})
-        name, task_id = error.args[0], headers.get("id")
+        since = max(unknown.since(headers.get(SINCE)), min(due(headers), time.time()))
+        headers[SINCE] = since
+        name, send = error.args[0], functools.partial(self._put_back, message)
         try:
-            if unknown and queue and unknown.put_back(name, since, error, send, id=task_id):
+            if unknown.put_back(name, since, error, send, id=headers.get("id")):
                 return
         except Exception:  # which is reported. The broker may yet keep it.
             message.requeue()
         else:
             self._reject(body, message, error)
 
-    def _put_back(self, message: Any, queue: Any, headers: Any, wait: float) -> None:
-        consumer, connection = self._consumer, self._consumer.connection
-        if self._publish(message, queue, headers, wait):
+    def _put_back(self, message: Any, wait: float) -> None:
+        consumer, broker = self._consumer, self._broker
+        if broker.divert(message, wait):
             message.ack()
             return
 
-        def release() -> None:
-            if consumer.connection is connection:  # or else the broker has taken it back
-                is_sent = False
-                with log_and_suppress("putting back an unknown task"):
-                    is_sent = self._publish(message, queue, headers, 0)
-                _ = message.ack() if is_sent else message.requeue()
-                consumer.qos.decrement_eventually()
+        def hand_back() -> None:
+            if self._ticker is None or self._broker is not broker:  # the broker has taken it back
+                return
+            consumer.qos.decrement_eventually()
+            with log_and_suppress("putting back an unknown task"):
+                return broker.hand_back(message)
+            message.requeue()
 
-        # This broker cannot delay, so hold the task as Celery holds one with a countdown.
-        options = consumer.app.conf.broker_transport_options
+        # As Celery keeps a task with a countdown.
         consumer.qos.increment_eventually()
-        consumer.timer.call_after(min(wait, options.get("visibility_timeout", 3600) / 2), release)
-
-    def _publish(self, message: Any, queue: str, headers: Any, wait: float) -> bool:
-        """The same bytes again. Return whether the broker could take them with that wait."""
-        kept = ("correlation_id", "reply_to", "priority", "delivery_mode")
-        options = {
-            **{name: value for name, value in message.properties.items() if name in kept},
-            **{"exchange": "", "routing_key": queue, "headers": dict(headers), "retry": True},
-            "retry_policy": {"max_retries": 1},
-            "content_type": message.content_type,
-            "content_encoding": message.content_encoding,
-            "compression": headers.get("compression"),
-        }
-        with self._consumer.app.producer_or_acquire() as producer:
-            if wait:
-                return later(producer, wait, message.body, options, replaces=message)
-            producer.publish(message.body, **options)
-        return True
-
-    def _queue_of(self, message: Any) -> str | None:
-        """Its own queue, since its exchange may feed others. A broadcast is not put back."""
-        exchange, key = map(message.delivery_info.get, ("exchange", "routing_key"))
-        if not exchange:
-            return str(key)
-        routes = [
-            (not _matches(route.routing_key, key), str(queue.name))
-            for queue in self._consumer.task_consumer.queues
-            for route in queue.bindings or [queue]
-            if route.exchange.name == exchange and route.exchange.type != "fanout"
-        ]
-        return min(routes)[1] if routes else None
-
-
-def _matches(binding: str | None, key: str | None) -> bool:
-    """As a topic exchange does, whose `*` is one word and `#` any number."""
-    words = {"*": r"\.[^.]*", "#": r"(\.[^.]*)*"}
-    pattern = (words.get(word) or re.escape(f".{word}") for word in (binding or "").split("."))
-    return bool(re.fullmatch("".join(pattern), f".{key or ''}"))
+        consumer.timer.call_after(min(wait, visibility_timeout(consumer.app) / 2), hand_back)

@@ -1,4 +1,4 @@
-"""Reports a decorated task whose process is killed, in the worker's main process."""
+"""Ends that the worker's main process must tell of: a killed process, and a discard."""
 
 import logging
 from collections import deque
@@ -13,6 +13,7 @@ from celery.utils.imports import symbol_by_name
 
 from .. import mark_as_echo, report_killed
 from ._dead import park
+from ._run import Discarded
 
 _ending: ContextVar[Any] = ContextVar("frequent_failure.celery", default=None)
 _killed_pids: deque[int] = deque(maxlen=100)
@@ -20,7 +21,8 @@ _killed_pids: deque[int] = deque(maxlen=100)
 
 def watch(tasks: Iterable[Any]) -> None:
     for task in tasks:
-        task.Request = type("Request", (_Watched, symbol_by_name(task.Request)), {})
+        if not issubclass(theirs := symbol_by_name(task.Request), _Watched):
+            task.Request = type("Request", (_Watched, theirs), {})
     signals.task_failure.connect(_on_failure)
     logging.getLogger("celery.worker.request").addFilter(_quieten_request)
     logging.getLogger("multiprocessing").addFilter(_quieten_pool)
@@ -36,6 +38,8 @@ class _Watched:
 
     def on_failure(self: Any, exc_info: Any, *args: Any, **kwargs: Any) -> Any:
         error = getattr(exc_info.exception, "exc", exc_info.exception)
+        if isinstance(error, Discarded):  # or a monitor would show it as running for ever
+            self.send_event("task-revoked", terminated=False, signum=None, expired=False)
         with self._ending(timed_out=isinstance(error, TimeLimitExceeded)):
             return super().on_failure(exc_info, *args, **kwargs)  # type: ignore[misc]
 

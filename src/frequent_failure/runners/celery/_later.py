@@ -1,153 +1,130 @@
-"""Runs a Celery task later.
+"""Publishes a task that we have asked to run later, with Celery's own countdown.
 
-Celery's own countdown keeps a message unacknowledged in a worker, where it takes up a slot, and is
-handed out again after the broker's timeout. Ours waits in the broker, and keeps its ETA as a floor.
+A worker without this library can take it. So the countdown is no longer than the broker lets a
+worker keep a message, and the time that it is really due goes in a header.
 """
 
-import functools
+import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import datetime
 from typing import Any
 
 from celery import Task
-from kombu import Exchange, Queue
-from kombu.common import maybe_declare
-from kombu.utils.json import dumps
+from kombu.pools import producers
 
-from .. import DelayQueue, log_and_suppress
+from .. import log_and_suppress
 
-#: The header of a task whose ETA we chose.
+#: The header of a task whose wait we chose: when it is due, or `True` if that is its ETA.
 WAITS = "frequent_failure_waits"
-#: The longest that SQS delays a message. A task that arrives early is sent round again.
-SQS_DELAY = 900
+#: The header of a task that may be woken: its upstream.
+HELD_FOR = "frequent_failure_held_for"
+#: With one that an earlier release added.
+HEADERS = WAITS, HELD_FOR, "frequent_failure_ticket"
+#: The most that SQS delays a message, and half of RabbitMQ's usual `consumer_timeout`.
+LONGEST_COUNTDOWN = 900
 
-_KEY = "frequent_failure:celery:delayed"
-_BATCH = 500
-# One step, so that no crash loses or doubles a task. An entry is its list's key and its message.
-_SEND_DUE = f"""
-local due = redis.call('ZRANGEBYSCORE', KEYS[1], '-inf', ARGV[1], 'LIMIT', 0, {_BATCH})
-for _, entry in ipairs(due) do
-    local gap = string.find(entry, '\\0', 1, true)
-    redis.call('LPUSH', string.sub(entry, 1, gap - 1), string.sub(entry, gap + 1))
-    redis.call('ZREM', KEYS[1], entry)
-end
-"""
+_is_sending: ContextVar[bool] = ContextVar("frequent_failure.celery.sending", default=False)
 
 
-def enable(app: Any, request: Any) -> None:
-    """Have this task's retry, however its class goes about that, published by `later`."""
-    request.headers = {**(request.headers or {}), WAITS: True}
-    original = app.amqp.send_task_message
-
-    def send_task_message(producer: Any, *args: Any, **kwargs: Any) -> Any:
-        return original(_Producer(producer), *args, **kwargs)
-
-    if not hasattr(app.amqp, WAITS):
-        setattr(app.amqp, WAITS, True)
-        app.amqp.send_task_message = send_task_message
+def driver(app: Any) -> str:
+    return str(app.pool.connection.transport.driver_type)
 
 
-def resend(signature: Any) -> None:
-    """Past the task's own `apply_async`, to which a copy that is no retry may be a duplicate."""
-    Task.apply_async(signature.type, signature.args, signature.kwargs, **signature.options)
+def visibility_timeout(app: Any) -> float:
+    return float(app.conf.broker_transport_options.get("visibility_timeout") or 3600)
 
 
-class _Producer:
-    def __init__(self, producer: Any) -> None:
-        self._producer = producer
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._producer, name)
-
-    def publish(self, body: Any, **options: Any) -> None:
-        wait = wait_left(options.get("headers") or {})
-        if not (wait > 0 and later(self._producer, wait, body, options)):
-            self._producer.publish(body, **options)
+def is_fifo(delivery_info: Any) -> bool:
+    """SQS can delay no single message on such a queue."""
+    return str((delivery_info or {}).get("routing_key")).endswith(".fifo")
 
 
-def wait_left(headers: Any) -> float:
-    return eta_of(headers) - time.time() if headers.get(WAITS) else 0
+def has_quorum_queues(app: Any) -> bool:
+    arguments = (queue.queue_arguments or {} for queue in app.amqp.queues.values())
+    return any(each.get("x-queue-type") == "quorum" for each in arguments)
 
 
-def eta_of(headers: Any) -> float:
-    with log_and_suppress("reading a task's ETA"):
-        return datetime.fromisoformat(headers["eta"]).timestamp() if headers.get("eta") else 0
+def can_wake(app: Any) -> bool:
+    """Whether a countdown waits in a worker's timer, and leaves that worker free."""
+    if app.conf.task_protocol == 1 or app.conf.get("worker_eta_task_limit"):
+        return False
+    if driver(app) != "amqp":
+        return driver(app) == "redis"
+    is_direct = all(queue.exchange.type == "direct" for queue in app.amqp.queues.values())
+    return is_direct or not has_quorum_queues(app)  # or it is in native delayed delivery
+
+
+def send_later(task: Any, held_for: str | None, args: Any, kwargs: Any, **options: Any) -> Any:
+    app, request = task.app, task.request
+    queue = {"routing_key": options.get("queue") or options.get("routing_key")}
+    if group := (request.properties or {}).get("MessageGroupId"):
+        options["MessageGroupId"] = group
+    if app.conf.task_protocol == 1 or is_fifo(queue):
+        return send(task, args, kwargs, **options)
+    wait = options.get("countdown") or max(timestamp(options.get("eta")) - time.time(), 0)
+    ours = {WAITS: time.time() + wait, **({HELD_FOR: held_for} if held_for else {})}
+    options.update(headers={**(options.get("headers") or {}), **ours}, eta=None, countdown=wait)
+    if driver(app) == "redis":
+        options["countdown"] = min(wait, visibility_timeout(app) / 2)
+    elif driver(app) in ("amqp", "sqs"):
+        options["countdown"] = min(wait, LONGEST_COUNTDOWN)
+    if driver(app) == "sqs":  # where a worker that kept the message would be handed it again
+        options["DelaySeconds"] = sqs_delay(wait)
+    return send(task, args, kwargs, **options)
+
+
+def sqs_delay(wait: float) -> int:
+    return min(math.ceil(wait), LONGEST_COUNTDOWN)
+
+
+def send(task: Any, args: Any, kwargs: Any, **options: Any) -> Any:
+    """Past the task's own `apply_async`, to which a copy of a running task may be a duplicate."""
+    with confirming(task.app) as (producer, checks):
+        return Task.apply_async(task, args, kwargs, **{**options, **checks, "producer": producer})
+
+
+@contextmanager
+def confirming(app: Any) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """A producer, and the options with which it raises unless a queue has taken the message."""
+    if driver(app) != "amqp":
+        with app.producer_or_acquire() as producer:
+            yield producer, {}
+        return
+    connection = app.connection_for_write(transport_options={"confirm_publish": True})
+    with producers[connection].acquire(block=True) as producer:
+        token = _is_sending.set(True)
+        try:
+            yield producer, {"mandatory": True}
+        except BaseException:
+            producer.connection.collect()  # a late answer would pass for the next message's
+            raise
+        finally:
+            _is_sending.reset(token)
+
+
+def forget_the_wait(request: Any) -> None:
+    """A task that runs must not hand these on to a retry of its own."""
+    for headers in (request.headers, request.headers.get("headers") or {}):  # Sentry's copy
+        for name in HEADERS:
+            headers.pop(name, None)
+
+
+def due(headers: Any) -> float:
+    ours = headers.get(WAITS)
+    return max(ours if isinstance(ours, float) else 0, timestamp(headers.get("eta")))
+
+
+def timestamp(moment: datetime | str | None) -> float:
+    with log_and_suppress("reading a task's time"):
+        moment = datetime.fromisoformat(moment) if isinstance(moment, str) else moment
+        return moment.timestamp() if moment else 0
     return 0
 
 
-def later(producer: Any, wait: float, body: Any, options: Any, replaces: Any = None) -> bool:
-    """Publish the message for delivery in `wait` seconds. Return whether the broker can do that.
-
-    Redis forgets the delivery that this `replaces` in the same step, so no crash leaves both.
-    """
-    means: dict[str, Callable[..., bool]] = {
-        "amqp": _on_rabbitmq,
-        "redis": functools.partial(_on_redis, replaces=replaces),
-        "sqs": _on_sqs,
-    }
-    driver = producer.connection.transport.driver_type
-    return driver in means and means[driver](producer, wait, body, options)
-
-
-def _on_rabbitmq(producer: Any, wait: float, body: Any, options: dict[str, Any]) -> bool:
-    from amqp.exceptions import AccessRefused, PreconditionFailed
-
-    exchange = getattr(options["exchange"], "name", options["exchange"])
-    delay = DelayQueue.for_wait(wait, exchange)
-    if exchange.startswith("celery_delayed") or delay.name in _refused:  # it has a way of its own
-        return False
-    queue = Queue(delay.name, Exchange(delay.name, "fanout"), queue_arguments=delay.arguments)
-    try:
-        maybe_declare(queue, producer.channel, retry=True, max_retries=3)
-    except (AccessRefused, PreconditionFailed) as refusal:
-        _refused.add(delay.name)
-        delay.warn_of(refusal)
-        return False
-    # RabbitMQ drops a message that its headers show to be going round in circles.
-    headers = {k: v for k, v in options["headers"].items() if "-death" not in k}
-    changes = {"exchange": delay.name, "expiration": wait + 0.001, "headers": headers}
-    producer.publish(body, **{**options, **changes})
-    return True
-
-
-def _on_redis(producer: Any, wait: float, body: Any, options: Any, replaces: Any) -> bool:
-    channel, prefix = producer.channel, producer.channel.global_keyprefix
-
-    def put(queue: str, message: Any, **_: Any) -> None:
-        key = channel._q_for_pri(queue, channel._get_message_priority(message, reverse=False))
-        with _redis(channel).pipeline(transaction=replaces is not None) as step:
-            step.zadd(prefix + _KEY, {f"{prefix}{key}\0{dumps(message)}": time.time() + wait})
-            if replaces is not None:
-                step.zrem(prefix + channel.unacked_index_key, replaces.delivery_tag)
-                step.hdel(prefix + channel.unacked_key, replaces.delivery_tag)
-            step.execute()
-
-    channel._put = put  # the last step, after routing and encoding. This producer is ours alone.
-    try:
-        producer.publish(body, **options)
-    finally:
-        del channel._put
-    return True
-
-
-def send_due(channel: Any) -> None:
-    """Workers on Redis call this several times a second."""
-    _redis(channel).eval(_SEND_DUE, 1, channel.global_keyprefix + _KEY, time.time())
-
-
-def _redis(channel: Any) -> Any:
-    from redis import Redis
-
-    return Redis(connection_pool=channel.pool)  # the channel's own client prefixes only some keys
-
-
-def _on_sqs(producer: Any, wait: float, body: Any, options: dict[str, Any]) -> bool:
-    if options["routing_key"].endswith(".fifo"):  # which delays no single message
-        return False
-    producer.publish(body, **{**options, "DelaySeconds": min(math.ceil(wait), SQS_DELAY)})
-    return True
-
-
-_refused: set[str] = set()
+def unless_we_free_the_slot(record: logging.LogRecord) -> bool:
+    """Celery warns that a countdown on a quorum queue holds the worker. Ours does not."""
+    return not (_is_sending.get() and str(record.msg).startswith("Direct exchanges are not"))

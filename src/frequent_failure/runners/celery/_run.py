@@ -1,25 +1,34 @@
 """One run of a Celery task."""
 
+import functools
+import time
 from traceback import walk_tb
 from typing import Any
 
+from billiard.einfo import ExceptionInfo
 from celery import Task, states
 from celery.exceptions import Ignore, MaxRetriesExceededError, Reject, Retry, TaskRevokedError
 from celery.utils.time import get_exponential_backoff_interval
 
 from .. import Run, discard_reason, log_and_suppress, traceback_of
-from . import _chords, _dead, _held, _later
+from . import _chords, _dead, _later
 
 
 def _listed(task: Task, option: str) -> tuple[type, ...]:
     return tuple(getattr(task, option, ()))
 
 
+class Discarded(Ignore):  # type: ignore[misc]
+    """The worker's main process knows it from an `Ignore` of the task's own."""
+
+
 class CeleryRun(Run):
     def __init__(self, function: Any, task: Task, request: Any, args: Any, kwargs: Any) -> None:
         super().__init__(function, task.name, request.id, args, kwargs)
         self._task, self._request = task, request
-        self.defaults = task._frequent_failure._frequent_failure_defaults
+        self.defaults = task._frequent_failure._frequent_failure.defaults
+        if request.headers and _later.WAITS in request.headers:
+            _later.forget_the_wait(request)
 
     def count(self) -> int:
         return int(self._request.retries) + 1
@@ -28,46 +37,38 @@ class CeleryRun(Run):
         return self._again(error, wait, queue, self._request.retries + 1)
 
     def postpone(self, error: BaseException, wait: float) -> Any:
-        if self.ticket:
-            self._request.headers = {**(self._request.headers or {}), _held.TICKET: self.ticket}
+        if expires := _later.timestamp(self._request.expires):  # that is reported as it comes due
+            wait = min(wait, max(expires - time.time(), 1))
         return self._again(error, wait, None, self._request.retries)
 
     @property
-    def postpone_cost(self) -> float:  # type: ignore[override]
-        # It still has a ticket if the main process could not put it back, as on SQS FIFO.
-        is_cheap = self.ticket and _held.TICKET not in (self._request.headers or ())
-        return _held.COST if is_cheap else _held.COST_OF_A_RUN
+    def can_postpone(self) -> bool:
+        return not (self._request.is_eager or _later.is_fifo(self._request.delivery_info))
 
     @property
-    def can_postpone(self) -> bool:
-        return not self._request.is_eager
+    def can_wake(self) -> bool:  # type: ignore[override]
+        return _later.can_wake(self._task.app)
 
     def _again(self, error: BaseException, wait: float, queue: str | None, retries: int) -> Any:
         # Not `task.retry(max_retries=...)`, whose limit sticks to the task for later jobs.
         request = self._request
-        self._wait_in_the_broker()
         again = self._task.signature_from_request(
             request, queue=queue, countdown=wait, retries=retries
         )
         if not request.is_eager:
-            if retries > request.retries:
-                again.apply_async()
-            else:
-                _later.resend(again)
+            _later.send_later(self._task, self.held_for, again.args, again.kwargs, **again.options)
             self._take_check_in()  # the retry carries it on
         return Retry(exc=error, when=wait, is_eager=request.is_eager, sig=again)
 
     def leave(self, error: BaseException, ask: bool) -> Any:
         task = self._task
-        only = _listed(task, "autoretry_for")
-        if isinstance(error, _listed(task, "dont_autoretry_for")):
+        if not self._is_retried(error, ask):
             return None
-        if only:
-            if not isinstance(error, only):
-                return None
-        elif not ask or self.expects(error) or _was_refused(error):
-            return None
-        self._wait_in_the_broker()
+        if not (_listed(task, "autoretry_for") or self._request.is_eager):
+            # This retry is ours. The task's own `retry` still chooses its wait, and may refuse it.
+            task = object.__new__(type(task))
+            vars(task).update(vars(self._task))
+            task.apply_async = functools.partial(_later.send_later, self._task, None)
         try:
             retry = task.retry(**{**self._retry_options(), "exc": error, "throw": False})
         except Retry as raised:  # from a base class that ignores `throw`
@@ -82,9 +83,22 @@ class CeleryRun(Run):
             self._take_check_in()
         return retry
 
-    def _wait_in_the_broker(self) -> None:
-        if not self._request.is_eager:
-            _later.enable(self._task.app, self._request)
+    def has_retries(self, error: BaseException) -> bool:
+        return self._limit != 0 and self._is_retried(error, ask=True)
+
+    def _is_retried(self, error: BaseException, ask: bool) -> bool:
+        """By the task's filters, whatever is left of its budget."""
+        if isinstance(error, _listed(self._task, "dont_autoretry_for")):
+            return False
+        if only := _listed(self._task, "autoretry_for"):
+            return isinstance(error, only)
+        return ask and not (self.expects(error) or _was_refused(error))
+
+    @property
+    def _limit(self) -> Any:
+        task = self._task
+        limit = getattr(task, "retry_kwargs", {}).get("max_retries", task.max_retries)
+        return getattr(task, "override_max_retries", limit)
 
     def _retry_options(self) -> dict[str, Any]:
         """What `autoretry_for` would pass to `task.retry`."""
@@ -122,25 +136,25 @@ class CeleryRun(Run):
                     call_errbacks=False,
                     state=states.REVOKED,
                 )
-        # Celery does neither of these for a task that is ignored.
+        # Celery does none of these for a task that is ignored, and they may release its lock.
+        with log_and_suppress("the task's on_failure"):
+            info = ExceptionInfo((type(error), error, error.__traceback__))
+            task.on_failure(error, request.id, request.args, request.kwargs, info)
         with log_and_suppress("the task's after_return"):
             task.after_return(states.REVOKED, error, request.id, request.args, request.kwargs, None)
         if (check_in := self._take_check_in())["monitor_slug"]:
             from sentry_sdk.crons import capture_checkin
 
             capture_checkin(**check_in, status="ok")
-        return Ignore(reason)
+        return Discarded(reason)
 
     def will_rerun(self, error: BaseException) -> bool:
         if isinstance(error, Reject):
             return bool(error.requeue and self._task.acks_late)
-        task = self._task
-        if isinstance(error, (Retry, Ignore, *_listed(task, "dont_autoretry_for"))):
+        if isinstance(error, (Retry, Ignore)):
             return isinstance(error, Retry)
-        limit = getattr(task, "retry_kwargs", {}).get("max_retries", task.max_retries)
-        limit = getattr(task, "override_max_retries", limit)
-        has_budget = limit is None or self._request.retries < limit
-        return has_budget and isinstance(error, _listed(task, "autoretry_for"))
+        has_budget = self._limit is None or self._request.retries < self._limit
+        return has_budget and self._is_retried(error, ask=False)
 
     def ran_out(self, error: BaseException) -> bool:
         return isinstance(error, MaxRetriesExceededError) and not self.will_rerun(error)

@@ -1,114 +1,96 @@
-"""Runs a Dramatiq message later.
-
-Dramatiq's own delay keeps a message unacknowledged in a worker. That is sound on Redis, but
-RabbitMQ closes the channel after its `consumer_timeout`, so there it waits in a `DelayQueue`.
-"""
+"""Runs a Dramatiq message later, with Dramatiq's own delay, which keeps it in a worker's memory."""
 
 import copy
+import heapq
 import math
 import sys
-from contextlib import suppress
-from functools import cache
+import time
+from collections.abc import Mapping
 from typing import Any
 
-from .. import DelayQueue
+from .. import WaitingQueue, Waker
+
+#: The option of a message that may be woken: its upstream.
+HELD_FOR = "frequent_failure_held_for"
+#: The option of a message that waits in hops: when it is really due.
+DUE = "frequent_failure_due"
 
 
-def later(broker: Any, message: Any, wait: float) -> Any:
-    millis = math.ceil(wait * 1000)
+def later(broker: Any, message: Any, wait: float) -> None:
+    if not is_on_rabbitmq(broker):
+        broker.enqueue(message, delay=math.ceil(wait * 1000) or None)
+        return
+    if wait > (hop := WaitingQueue.hop):  # or RabbitMQ would close the channel
+        message = message.copy(options={DUE: time.time() + wait})
+    # The same connection and middleware, on a channel that raises unless a queue has taken it.
+    confirming, theirs = copy.copy(broker), vars(broker.state).pop("channel", None)
+    confirming.confirm_delivery = True
+    try:
+        confirming.enqueue(message, delay=math.ceil(min(wait, hop) * 1000) or None)
+    finally:
+        del confirming.channel
+        if theirs is not None and theirs.is_open:
+            broker.state.channel = theirs
+        else:
+            broker.channels.discard(theirs)
+
+
+def is_on_rabbitmq(broker: Any) -> bool:
     rabbitmq = sys.modules.get("dramatiq.brokers.rabbitmq")
-    if millis and rabbitmq and isinstance(broker, rabbitmq.RabbitmqBroker):
-        rerouted = copy.copy(broker)  # for its reconnecting, and its middleware
-        rerouted.__class__, rerouted.millis = _rerouting(broker.__class__), millis
-        with suppress(_Refused):
-            return rerouted.enqueue(message)
-    return broker.enqueue(message, delay=millis or None)
+    return rabbitmq is not None and isinstance(broker, rabbitmq.RabbitmqBroker)
 
 
-class Delaying:
-    """The broker, as the `Retries` middleware sees it."""
+class DelayedOnRedis(Waker):
+    """Watches the thread that keeps a queue's delayed messages.
 
-    def __init__(self, broker: Any) -> None:
-        self._broker = broker
+    A consumer that loses Redis forgets them, though they stay in its name for as long as the worker
+    lives. So we hand them back once it is connected again.
+    """
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._broker, name)
+    def __init__(self, thread: Any) -> None:
+        super().__init__()
+        self._thread, self._consumer, self._ticked = thread, None, 0.0
+        self._kept: dict[str, Any] = {}
+        self._handle, self._send_due = thread.handle_message, thread.handle_delayed_messages
+        thread.handle_message, thread.handle_delayed_messages = self._on_message, self._on_turn
 
-    def enqueue(self, message: Any, *, delay: int | None = None) -> Any:
-        return later(self._broker, message, (delay or 0) / 1000)
+    def wake(self, jobs: Mapping[str, float]) -> int:
+        queue, woken = self._thread.delay_queue, 0
+        with queue.mutex:
+            for place, item in enumerate(queue.queue):
+                is_pair = isinstance(item, tuple)  # as in Dramatiq 1
+                message = item[1] if is_pair else item.message
+                if message.message_id in jobs and HELD_FOR in message.options:
+                    woken += 1
+                    queue.queue[place] = (woken, message) if is_pair else type(item)(woken, message)
+            heapq.heapify(queue.queue)
+        return woken
 
+    def forget(self, message: Any) -> None:
+        """It has been acknowledged."""
+        if self._kept.pop(message.options["redis_message_id"], None) is not None:
+            self._thread.consumer.prefetch -= HELD_FOR in message.options
 
-def keep_through_reconnects(thread: Any) -> None:
-    """A consumer that loses Redis forgets its delayed messages, though they stay in its name for as
-    long as the worker lives. Hand them back once it is connected again."""
-    held: dict[str, Any] = {}
-    holder = None
-    take, finish = thread.handle_message, thread.post_process_message
-    send_due = thread.handle_delayed_messages
+    def _on_message(self, message: Any) -> None:
+        key, options = message.options["redis_message_id"], message.options
+        self._kept.pop(key, None)  # it was handed back, and is here again
+        self._hand_back()
+        if options.get("eta"):
+            self._kept[key] = message
+            if HELD_FOR in options:
+                self._thread.consumer.prefetch += 1  # or other delayed messages would queue behind
+                self.add(options[HELD_FOR], message.message_id)
+        self._handle(message)
 
-    def hand_back() -> None:
-        nonlocal holder
-        if thread.consumer is not holder:
-            thread.consumer.requeue(list(held.values()))  # which skips any that it has no more
-            held.clear()
-            holder = thread.consumer
+    def _on_turn(self) -> None:
+        self._hand_back()
+        if (now := time.monotonic()) - self._ticked >= self.interval:
+            self._ticked = now
+            self.tick()
+        self._send_due()
 
-    def handle_message(message: Any) -> None:
-        held.pop(message.options["redis_message_id"], None)  # it was handed back, and is here again
-        hand_back()
-        if message.options.get("eta"):
-            held[message.options["redis_message_id"]] = message
-        take(message)
-
-    def post_process_message(message: Any) -> None:
-        finish(message)
-        held.pop(message.options["redis_message_id"], None)
-
-    def handle_delayed_messages() -> None:
-        hand_back()
-        send_due()
-
-    thread.handle_message, thread.post_process_message = handle_message, post_process_message
-    thread.handle_delayed_messages = handle_delayed_messages
-
-
-class _Refused(Exception):
-    """This user may not declare the queue, so Dramatiq's own delay must do."""
-
-
-@cache
-def _rerouting(kind: Any) -> type:
-    channel = kind.channel.getter(lambda self: _Channel(kind.channel.fget(self), self.millis))
-    return type(kind.__name__, (kind,), {"channel": channel})
-
-
-class _Channel:
-    def __init__(self, channel: Any, millis: int) -> None:
-        self._channel, self._millis = channel, millis
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._channel, name)
-
-    def basic_publish(self, exchange: str, properties: Any, **message: Any) -> None:
-        queue = DelayQueue.for_wait(self._millis / 1000, exchange)
-        _declare(self._channel.connection, queue)
-        properties.expiration = str(self._millis)
-        self._channel.basic_publish(exchange=queue.name, properties=properties, **message)
-
-
-def _declare(connection: Any, queue: DelayQueue) -> None:
-    from pika.exceptions import ChannelClosedByBroker
-
-    declared = vars(connection).setdefault("_frequent_failure", {})
-    if queue.name not in declared:
-        try:
-            with connection.channel() as channel:  # a refusal closes it
-                channel.exchange_declare(queue.name, "fanout", durable=True)
-                channel.queue_declare(queue.name, durable=True, arguments=queue.arguments)
-                channel.queue_bind(queue.name, queue.name)
-            declared[queue.name] = True
-        except ChannelClosedByBroker as refusal:
-            queue.warn_of(refusal)
-            declared[queue.name] = False
-    if not declared[queue.name]:
-        raise _Refused
+    def _hand_back(self) -> None:
+        if (consumer := self._thread.consumer) is not self._consumer:
+            consumer.requeue(list(self._kept.values()))  # which skips any that it has no more
+            self._kept.clear()
+            self._consumer = consumer

@@ -1,5 +1,6 @@
 """The broker's other middleware, and what it hears of a message."""
 
+from collections.abc import Callable
 from typing import Any
 
 from dramatiq import Broker, Middleware
@@ -10,23 +11,19 @@ def find(broker: Broker, kind: type) -> Any:
     return next((each for each in broker.middleware if isinstance(each, kind)), None)
 
 
-def keep_from(broker: Broker, kind: type, message: Any) -> Any:
-    """Return the middleware of this kind, if any, which will not hear how this message ended."""
-    vars(message).setdefault("frequent_failure_kept_from", set()).add(kind)
-    middleware = find(broker, kind)
-    if middleware is not None and not hasattr(middleware, "_frequent_failure"):
+def in_place_of(middleware: Any, message: Any, action: Callable[[], object]) -> None:
+    """When this middleware's turn comes to hear how the message ended, do `action` instead."""
+    vars(message).setdefault("frequent_failure_actions", {})[middleware] = action
+    if not hasattr(middleware, "_frequent_failure"):
         original = middleware.after_process_message
 
         def after_process_message(broker: Broker, message: Any, **outcome: Any) -> None:
-            if not is_kept_from(kind, message):
+            if ours := vars(message).get("frequent_failure_actions", {}).pop(middleware, None):
+                ours()
+            else:
                 original(broker, message, **outcome)
 
         middleware.after_process_message, middleware._frequent_failure = after_process_message, True
-    return middleware
-
-
-def is_kept_from(kind: type, message: Any) -> bool:
-    return kind in vars(message).get("frequent_failure_kept_from", ())
 
 
 def misses_skips(middleware: Any) -> bool:

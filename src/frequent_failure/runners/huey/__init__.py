@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import threading
 from typing import Any
 
 from huey import exceptions, signals
@@ -10,6 +11,7 @@ from huey.exceptions import CancelExecution, RetryTask
 from huey.storage import RedisStorage
 from huey.utils import normalize_time
 
+from ... import FrequentFailureError
 from .. import (
     KEEP_UNKNOWN,
     Default,
@@ -30,6 +32,7 @@ from .. import (
 from . import _counts
 from ._counts import RUNS, WAITS
 from ._unknown import UnknownTask, admit_unknown_tasks, put_back
+from ._waking import ScheduleWaker
 
 __all__ = ["install"]
 
@@ -41,6 +44,7 @@ TaskTimeout: Any = getattr(exceptions, "TaskTimeout", _Absent)
 # A task may be turned away as it starts, which ends it unless it has retries left.
 _TURNED_AWAY = signals.SIGNAL_LOCKED, getattr(signals, "SIGNAL_RATE_LIMITED", "")
 _DROPPED = signals.SIGNAL_EXPIRED, signals.SIGNAL_REVOKED, *_TURNED_AWAY
+_starting = threading.Lock()
 
 
 def install(
@@ -55,17 +59,22 @@ def install(
     first = not hasattr(huey, "_frequent_failure")
     huey._frequent_failure = UnknownJobs(keep_unknown)
     if first:
+        huey._frequent_failure_waker = None
         _supervise_tasks(huey)
         huey.signal(signals.SIGNAL_RETRYING, *_DROPPED)(functools.partial(_on_signal, huey))
         _watch_executions(huey)
         _keep_the_schedule(huey)
         admit_unknown_tasks(huey)
-        huey.on_startup("frequent_failure")(functools.partial(_offer_redis, huey))
+        huey.on_startup("frequent_failure")(functools.partial(_on_startup, huey))
 
 
-def _offer_redis(huey: Huey) -> None:
+def _on_startup(huey: Huey) -> None:
+    """Called in each of the consumer's workers, which may be threads or processes."""
     if isinstance(huey.storage, RedisStorage):
         offer_redis(lambda: huey.storage.pool)
+        with _starting:
+            huey._frequent_failure_waker = huey._frequent_failure_waker or ScheduleWaker(huey)
+            huey._frequent_failure_waker.start()
 
 
 def _supervise_tasks(huey: Huey) -> None:
@@ -89,7 +98,9 @@ def _on_signal(huey: Huey, signal: str, task: Task) -> None:
     if signal == signals.SIGNAL_RETRYING:
         if run:
             run.goes_on = True
-    elif task.eta is not None and not (signal in _TURNED_AWAY and task.retries):
+            if run.is_counted:
+                _counts.mark_for_retry(task, normalize_time(delay=0, utc=huey.utc))
+    elif _counts.may_exist(task) and not (signal in _TURNED_AWAY and task.retries):
         runs, waits = (_counts.add(huey.storage, what, task, 0) for what in (RUNS, WAITS))
         _counts.forget(huey.storage, task)
         if (runs or waits) and signal != signals.SIGNAL_REVOKED:
@@ -126,22 +137,27 @@ def _name(task_class: type) -> str:
 
 class _HueyRun(Run):
     time_limits = (TaskTimeout,)
-    goes_on = is_stopped = False
+    goes_on = is_stopped = is_counted = False
 
     def __init__(self, function: Any, name: str, huey: Huey, task: Task) -> None:
         super().__init__(function, name, task.id, task.args, task.kwargs)
         self._huey, self._task, self.defaults = huey, task, huey._frequent_failure_defaults
+        self.can_wake = huey._frequent_failure_waker is not None
 
     def count(self) -> int:
-        huey, task = self._huey, self._task
-        task.eta = task.eta or normalize_time(delay=0, utc=huey.utc)
-        return _counts.add(huey.storage, RUNS, task)
+        self.is_counted = True
+        return _counts.add(self._huey.storage, RUNS, self._task)
 
     def retry(self, error: BaseException, wait: float, queue: str | None) -> Any:
         return self._again(error, wait)
 
     def postpone(self, error: BaseException, wait: float) -> Any:
-        _counts.add(self._huey.storage, WAITS, self._task)
+        huey, task = self._huey, self._task
+        _counts.add(huey.storage, WAITS, task)
+        if task.expires_resolved:  # that is reported as it comes due
+            life = task.expires_resolved - normalize_time(delay=0, utc=huey.utc)
+            wait = min(wait, max(life.total_seconds(), 1))
+        self.is_counted = True
         return RetryTask(str(error), delay=wait)
 
     @property
@@ -151,7 +167,12 @@ class _HueyRun(Run):
     def leave(self, error: BaseException, ask: bool) -> Any:
         if isinstance(error, RateLimitExceeded):  # which has a budget and a wait of its own
             return error if self.will_rerun(error) else None
-        return self._again(error, None) if self._task.retries else None
+        if not self._task.retries:
+            return None
+        return self._again(error, None) if isinstance(error, FrequentFailureError) else error
+
+    def has_retries(self, error: BaseException) -> bool:
+        return bool(self._task.retries or _counts.add(self._huey.storage, RUNS, self._task, 0))
 
     def will_rerun(self, error: BaseException) -> bool:
         asks = error.retry if isinstance(error, (CancelExecution, RateLimitExceeded)) else None
@@ -187,18 +208,23 @@ def _watch_executions(huey: Huey) -> None:
     def execute(task: Task, timestamp: Any = None) -> Any:
         if isinstance(task, UnknownTask):
             return put_back(huey, task)
+        is_counted = _counts.may_exist(task)
         try:
-            return original_execute(task, timestamp)
+            result = original_execute(task, timestamp)
         except Exception as fault:
             if run := getattr(task, "_frequent_failure", None):
                 run.retry_was_lost(fault)
             raise
         finally:
-            # A task that has ever failed has an ETA, so few others pay for this round trip.
             run = task.__dict__.pop("_frequent_failure", None)
-            if task.eta is not None and run is not None and not run.goes_on:
+            if run is not None and (is_counted or run.is_counted) and not run.goes_on:
                 with log_and_suppress("forgetting a task's runs"):
                     _counts.forget(huey.storage, task)
+        if run is not None and run.held_for and run.goes_on:
+            huey._frequent_failure_waker.add(
+                run.held_for, task.id, huey.storage.convert_ts(task.eta)
+            )
+        return result
 
     huey.execute = execute
 

@@ -10,6 +10,7 @@ from huey.exceptions import HueyException
 from huey.utils import normalize_time
 
 from .. import SINCE
+from . import _counts
 
 
 class UnknownTask(Task):  # type: ignore[misc]
@@ -32,7 +33,7 @@ def admit_unknown_tasks(huey: Huey) -> None:
             if not (huey._frequent_failure and str(error).endswith("not found in TaskRegistry")):
                 raise
             return UnknownTask(huey.serializer.deserialize(data), error)
-        task.kwargs.pop(SINCE, None)
+        task.kwargs.pop(SINCE, None)  # where stored format 1 has the age
         return task
 
     def serialize_task(task: Task) -> Any:
@@ -44,22 +45,28 @@ def admit_unknown_tasks(huey: Huey) -> None:
 
 
 def put_back(huey: Huey, task: UnknownTask) -> None:
-    unknown, kwargs = huey._frequent_failure, task.message.kwargs or {}
-    since = unknown.since(kwargs.get(SINCE))
+    unknown, since = huey._frequent_failure, (task.message.kwargs or {}).pop(SINCE, None)
 
     def send(wait: float) -> None:
-        task.message = task.message._replace(kwargs={**kwargs, SINCE: since})
+        nonlocal stored
+        stored = stored or _counts.add(huey.storage, _counts.SINCE, task, int(since))
+        # Any worker that then runs it sees that it has waited, and forgets its age.
+        task.message = task.message._replace(eta=normalize_time(delay=0, utc=huey.utc))
         task.eta = normalize_time(delay=timedelta(seconds=wait), utc=huey.utc)
         huey.add_schedule(task)
 
+    stored = 0
     with suppress(Exception):  # the job is then put back as any other, or reported
         if not huey.ready_to_run(task):
             huey.add_schedule(task)
             return
+        stored = _counts.add(huey.storage, _counts.SINCE, task, 0)
         # The scheduler and idle workers both keep a one-second beat, so one worker can be first
         # in line every time. Half the time, offer the job to the others while this one is busy.
-        if SINCE in kwargs and random.random() < 0.5:
+        if stored and random.random() < 0.5:
             huey.storage.enqueue(huey.serialize_task(task), task.priority)
             return
+    since = unknown.since(stored or since)
     if not unknown.put_back(task.name, since, task.error, send, id=task.id):
+        _counts.forget(huey.storage, task)
         raise task.error

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import sentry_sdk
-from rq import Queue, Worker
+from rq import Queue, Worker, defaults
 from rq.exceptions import DeserializationError, NoSuchJobError
 from rq.scheduler import RQScheduler
 
@@ -29,10 +29,11 @@ from .. import (
     require,
     supervise,
 )
+from . import _scheduler
 from ._failures import ON_FAILURE
-from ._held import execute_unless_held
-from ._later import has_expired, keep_scheduling, start_scheduler
-from ._run import RUNS, RqRun, name_of
+from ._later import has_expired
+from ._notes import RUNS
+from ._run import RqRun, name_of
 
 __all__ = ["install"]
 
@@ -52,8 +53,8 @@ def install(*, default: Default = None, keep_unknown: Duration | None = KEEP_UNK
     first, RqRun.unknown = RqRun.unknown is None, UnknownJobs(keep_unknown, short_lived=True)
     if first:
         _patch(Worker, "work", _work)
-        _patch(Worker, "_start_scheduler", start_scheduler)
-        _patch(RQScheduler, "work", keep_scheduling)
+        _patch(Worker, "_start_scheduler", _scheduler.start)
+        _patch(RQScheduler, "work", _scheduler.work)
         _patch(Worker, "perform_job", _perform_job)
         _patch(Worker, "handle_work_horse_killed", _on_horse_killed)
         _patch(Queue, "run_job", _run_in_place)
@@ -73,11 +74,12 @@ def _patch(owner: type, name: str, around: Callable[..., Any]) -> None:
 
 def _work(original: Any, *args: Any, **kwargs: Any) -> Any:
     call = inspect.signature(original).bind(*args, **kwargs)
-    call.arguments["with_scheduler"] = True  # without one a delayed retry never runs
-    worker = args[0]
-    offer_redis(lambda: worker.connection.connection_pool)
-    if "execute_job" not in vars(worker):  # on the instance, since each subclass has its own
-        worker.execute_job = functools.partial(execute_unless_held, worker.execute_job, worker)
+    worker, burst = args[0], call.arguments.get("burst", False)
+    if _scheduler.is_needed(worker, burst):  # without one a delayed retry never runs
+        call.arguments["with_scheduler"] = True
+    RqRun.can_wake = _scheduler.can_wake(burst)
+    prefix = getattr(defaults, "RQ_KEY_PREFIX", "rq")
+    offer_redis(lambda: worker.connection.connection_pool, f"{prefix}:" * (prefix != "rq"))
     global _runs_a_decorated_job
     _runs_a_decorated_job = mmap.mmap(-1, 1)
     return original(*call.args, **call.kwargs)
@@ -85,6 +87,7 @@ def _work(original: Any, *args: Any, **kwargs: Any) -> Any:
 
 def _perform_job(original: Any, worker: Any, job: Any, *args: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True
+    job._frequent_failure_has_run = job.started_at is not None
     _supervise(job, retries=True)
     job._frequent_failure_place = (
         *args,
@@ -129,9 +132,9 @@ def _supervise(job: Any, retries: bool) -> None:
 def _perform(job: Any, perform: Any, retries: bool) -> Any:
     __tracebackhide__ = True
     del job.perform
-    if has_expired(job) and (run := getattr(job, "_frequent_failure", None)):
+    if (run := getattr(job, "_frequent_failure", None)) and has_expired(job, run.notes):
         run.discarded = True
-        report_expired(run.name, run.runs, job.id)
+        report_expired(run.name, run.notes.get(RUNS, 0), job.id)
         sentry_sdk.flush()
         raise NoSuchJobError(f"job {job.id} has outlived its ttl")
     return perform()

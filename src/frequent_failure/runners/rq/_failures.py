@@ -7,9 +7,10 @@ from typing import Any
 
 from rq.defaults import DEFAULT_FAILURE_TTL
 
-from .. import mark_as_echo
+from .. import SINCE, mark_as_echo
+from . import _notes
 from ._later import later, put_aside
-from ._run import RUNS, RqRun
+from ._run import RqRun
 from ._unknown import put_back
 
 
@@ -19,7 +20,7 @@ def _on_execution_ended(original: Any, worker: Any, job: Any, *args: Any, **kwar
     run, error = getattr(job, "_frequent_failure", None), sys.exc_info()[1]
     if run and error is not None and job._status == "failed":
         run.is_ended = _end(run, error, worker, job, *job._frequent_failure_place)
-        if run.is_ended:
+        if run.is_ended and not run.discarded:  # a discard is final, and may need its cleanup
             job._failure_callback = None
 
 
@@ -34,12 +35,10 @@ def _end(run: RqRun, error: BaseException, worker: Any, job: Any, queue: Any, *r
         return True
     if not run.is_postponed and (RqRun.unknown is None or run.function is not None):
         return False
-    if run.runs:  # an unknown job may have been run by a newer worker
-        job.meta[RUNS] = run.runs
-    send = functools.partial(put_aside, worker, job, queue, rest)
+    send = functools.partial(put_aside, run, worker, job, queue, rest)
     try:
         if not run.is_postponed:
-            return put_back(RqRun.unknown, run.name, error, job, send)
+            return put_back(run, error, job, send)
         send(run.wait or 0)
     except Exception as fault:
         job.retries_left, run.wait, run.is_listed = 0, None, True
@@ -86,18 +85,18 @@ def _steer_retry(worker: Any, job: Any, run: RqRun) -> None:
     original = job.retry
 
     def retry(queue: Any, pipeline: Any) -> None:
-        if run.runs:
-            job.meta[RUNS] = run.runs
+        run.notes.pop(SINCE, None)
         if run.queue:
             queue = worker.queue_class(
                 run.queue, job.connection, job_class=worker.job_class, serializer=job.serializer
             )
             job.origin = run.queue
         if run.wait is None:
+            _notes.put(job, run.notes, pipeline, job.get_retry_interval(), is_ours=False)
             original(queue, pipeline)
         else:
             job.retries_left -= 1
-            later(job, queue, run.wait, pipeline)
+            later(job, queue, run.wait, run.notes, pipeline)
         try:
             pipeline.execute()  # RQ is about to, but would only log a failure
         except Exception as fault:

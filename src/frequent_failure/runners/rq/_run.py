@@ -5,9 +5,8 @@ from typing import Any
 from rq.timeouts import JobTimeoutException
 
 from .. import Run, UnknownJobs
-from . import _held
-
-RUNS = "frequent_failure_runs"
+from . import _notes
+from ._notes import RUNS
 
 
 class RqRun(Run):
@@ -21,10 +20,7 @@ class RqRun(Run):
     def __init__(self, job: Any, retries: bool) -> None:
         super().__init__(None, name_of(job), job.id, tuple(job.args), job.kwargs)
         self._job, self._retries = job, retries
-        # Only a retry carries the count on, so a job that is repeated or requeued starts afresh.
-        self.runs: int = job.meta.pop(RUNS, 0)
-        if job.meta.pop(_held.TICKET, None) or self.runs:
-            job.save_meta()
+        self.notes = _notes.take(job, getattr(job, "_frequent_failure_has_run", False))
 
     @property
     def function(self) -> object:
@@ -37,8 +33,8 @@ class RqRun(Run):
             return None
 
     def count(self) -> int:
-        self.runs += 1
-        return self.runs
+        self.notes[RUNS] = self.notes.get(RUNS, 0) + 1
+        return int(self.notes[RUNS])
 
     def retry(self, error: BaseException, wait: float, queue: str | None) -> Any:
         self._job.retries_left = max(self._job.retries_left or 0, 1)
@@ -47,13 +43,7 @@ class RqRun(Run):
 
     def postpone(self, error: BaseException, wait: float) -> Any:
         self.wait, self.is_postponed = wait, True
-        if self.ticket:
-            self._job.meta[_held.TICKET] = self.ticket
         return error
-
-    @property
-    def postpone_cost(self) -> float:  # type: ignore[override]
-        return _held.COST if self.ticket else _held.COST_OF_A_RUN
 
     @property
     def can_postpone(self) -> bool:
@@ -62,7 +52,11 @@ class RqRun(Run):
     def leave(self, error: BaseException, ask: bool) -> Any:
         if not self.will_rerun(error):
             return None
-        return self.retry(error, self._job.get_retry_interval(), None)
+        self.is_listed = True
+        return error
+
+    def has_retries(self, error: BaseException) -> bool:
+        return self._retries and self._job.retries_left is not None
 
     def will_rerun(self, error: BaseException) -> bool:
         return bool(self._retries and self._job.should_retry)

@@ -6,17 +6,15 @@ from typing import Any
 from .. import SINCE
 
 
-def put_back(unknown: Any, name: str, error: BaseException, job: Any, send: Any) -> bool:
+def put_back(run: Any, error: BaseException, job: Any, send: Any) -> bool:
     """Schedule the job again if this worker lacks it and it may still wait. Return whether so."""
-    if not (unknown and _is_unknown(job)):
+    if not (run.unknown and _is_unknown(job)):
         return False
-    job.meta[SINCE] = since = unknown.since(job.meta.get(SINCE))
-    if unknown.put_back(name, since, error, send, id=job.id):
+    run.notes[SINCE] = since = run.unknown.since(run.notes.get(SINCE))
+    if run.unknown.put_back(run.name, since, error, send, id=job.id):
         return True
-    del job.meta[SINCE]
     job.retries_left = 0  # or each of its retries would wait as long, and be reported, again
-    job.save()
-    job.save_meta()
+    job.connection.hset(job.key, "retries_left", 0)
     return False
 
 

@@ -4,6 +4,7 @@ import asyncio
 import copy
 import functools
 import logging
+import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
@@ -38,7 +39,9 @@ from .. import (
     queues_of,
     require,
 )
-from ._later import Later, comes_from
+from ._later import Later
+from ._rabbitmq import DUE, OnRabbitMq
+from ._redis import OnRedis
 
 __all__ = ["install"]
 
@@ -68,6 +71,17 @@ def _ours(broker: AsyncBroker) -> "_Middleware | None":
     return next((each for each in broker.middlewares if isinstance(each, _Middleware)), None)
 
 
+def comes_from(broker: Any, package: str) -> bool:
+    return any(base.__module__.startswith(f"{package}.") for base in type(broker).__mro__)
+
+
+def later_for(broker: Any) -> Later:
+    if comes_from(broker, "taskiq_aio_pika"):
+        return OnRabbitMq(broker)
+    has_pool = hasattr(broker, "connection_pool") or hasattr(broker, "sentinel")
+    return (OnRedis if has_pool and comes_from(broker, "taskiq_redis") else Later)(broker)
+
+
 def _can_route(broker: Any, queue: str) -> bool:
     """By the `queue_name` label, which RabbitMQ's broker ignores if it has one queue."""
     if comes_from(broker, "taskiq_aio_pika"):
@@ -91,7 +105,7 @@ class _Middleware(TaskiqMiddleware):
 
     def __init__(self, broker: Any) -> None:
         super().__init__()
-        self.later = Later.for_broker(broker)
+        self.later = later_for(broker)
         # An unknown task is dropped before any middleware runs, so we listen first.
         broker.listen = functools.partial(self._listen, broker.listen)
 
@@ -142,28 +156,36 @@ class _Middleware(TaskiqMiddleware):
         broadcasts = any("PubSub" in base.__name__ for base in type(self.broker).__mro__)
         async with self.later.running(), aclosing(original()) as deliveries:
             async for delivery in deliveries:
-                message = None if broadcasts or not self.unknown else self._if_unknown(delivery)
+                message = None if broadcasts else self._unless_ready(delivery)
                 if message is None:
                     yield delivery
                     continue
-                work = self.later.in_background(self._put_back(message, delivery))
+                put_back = self._wait_on if _wait_left(message) else self._put_back
+                work = self.later.in_background(put_back(message, delivery))
                 if self.later.is_prompt:  # take no more while the broker refuses them
                     await asyncio.shield(work)
                 # A client may swallow the worker's cancellation, and then only a delivery ends it.
                 if getattr(asyncio.current_task(), "cancelling", int)():
                     raise asyncio.CancelledError
 
-    def _if_unknown(self, delivery: Any) -> TaskiqMessage | None:
+    def _unless_ready(self, delivery: Any) -> TaskiqMessage | None:
+        """The message, if it has come early or names a task that this worker lacks."""
         formatter: Any = self.broker.formatter
         data = delivery if isinstance(delivery, bytes) else delivery.data
         try:
             message: TaskiqMessage = formatter.original.loads(data)
         except Exception:  # the receiver is about to meet the same error
             return None
-        if self.broker.find_task(message.task_name) is None:
+        if _wait_left(message) or (self.unknown and not self.broker.find_task(message.task_name)):
             return message
         formatter.keep(data, message)
         return None
+
+    async def _wait_on(self, message: TaskiqMessage, delivery: Any) -> None:
+        """If this fails, RabbitMQ keeps the message, and delivers it again in time."""
+        with log_and_suppress("sending a task to wait"):
+            await self.later.kick(self.broker.formatter.dumps(message), _wait_left(message))
+            await maybe_awaitable(delivery.ack())
 
     async def _put_back(self, message: TaskiqMessage, delivery: Any) -> None:
         name, since = message.task_name, self.unknown.since(message.labels.get(SINCE))
@@ -174,6 +196,11 @@ class _Middleware(TaskiqMiddleware):
             await self.unknown.put_back_async(name, since, error, send, id=message.task_id)
             if not isinstance(delivery, bytes):  # as the receiver would, if it is given up
                 await maybe_awaitable(delivery.ack())
+
+
+def _wait_left(message: TaskiqMessage) -> float:
+    left = float(message.labels[DUE]) - time.time() if DUE in message.labels else 0
+    return left if left > 1 else 0  # workers' clocks differ a little
 
 
 class _DecodeOnce(TaskiqFormatter):
@@ -213,6 +240,7 @@ class _TaskiqRun(Run):
         self.message, self.defaults = message, middleware.defaults
         self._retries_before = message.labels.get("_retries", 0)
         self._requeues_before = message.labels.get(_REQUEUES)
+        self.can_wake = self._later.can_wake
 
     def count(self) -> int:
         return int(self._retries_before) + 1
@@ -235,7 +263,7 @@ class _TaskiqRun(Run):
             labels["queue_name"] = queue
         # Through a kicker, so that the `pre_send` hooks run, but to a broker that waits.
         broker: Any = copy.copy(self._broker)
-        broker.kick = functools.partial(self._later.kick, wait=wait)
+        broker.kick = functools.partial(self._later.kick, wait=wait, held_for=self.held_for)
         kicker: Any = AsyncKicker(message.task_name, broker, labels).with_task_id(message.task_id)
         await kicker.kiq(*message.args, **message.kwargs)
         return NoResultError()
@@ -249,6 +277,19 @@ class _TaskiqRun(Run):
             if isinstance(result.error, NoResultError):
                 return result.error
         return error if self.sent_again else None
+
+    def has_retries(self, error: BaseException) -> bool:
+        labels = self.message.labels
+
+        def retries(retrier: Any) -> bool:
+            named = _filter(retrier, self._task)
+            return (
+                str(labels.get("retry_on_error", retrier.default_retry_label)).lower() == "true"
+                and int(labels.get("max_retries", retrier.default_retry_count)) > 1
+                and (named is None or isinstance(error, tuple(named)))
+            )
+
+        return any(map(retries, _retriers(self._broker)))
 
     def will_rerun(self, error: BaseException) -> bool:
         return self.sent_again or self.message.labels.get(_REQUEUES) != self._requeues_before

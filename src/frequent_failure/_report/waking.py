@@ -1,0 +1,180 @@
+"""Wakes held jobs early: one as a probe while their upstream is down, and all once it is back.
+
+A held job sits in its runner's own delay, with one long wait. Waking only makes it run sooner, so
+if anything here fails, jobs are late and none is lost.
+"""
+
+import itertools
+import random
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from contextvars import Context
+from typing import Any
+
+from .._base.log import log_and_suppress
+from .._rules.outage import LONGEST_HOLD, Health
+from .settings import settings
+from .trackers import GRACE
+
+#: Each job's id, and what its adapter noted so as to find it again.
+Jobs = Mapping[str, float]
+
+#: The jobs that a tick wakes for one upstream. It doubles while that stays up, so a relapse costs
+#: few runs.
+_FIRST_BATCH, _LARGEST_BATCH = 16, 1000
+#: More than the calls that a `Health` remembers, so that one of them is untried.
+_PROBE_CANDIDATES = 250
+_UPSTREAMS_PER_TICK = 50
+_REST_AFTER_A_FAULT = 5
+
+
+class Waker(ABC):
+    """Give a `schedule` its name if the fleet shares it. The ledger then lists its held jobs.
+    Without one, the jobs are in this worker's memory, and so is the list."""
+
+    #: How often `tick` should be called, in seconds.
+    interval = 0.5
+
+    def __init__(self, schedule: str | None = None) -> None:
+        self._held = _InMemory() if schedule is None else _InLedger(schedule)
+        self._batches: dict[str, int] = {}
+        self._rests_until = 0.0
+        self._stopping: threading.Event | None = None
+
+    @abstractmethod
+    def wake(self, jobs: Jobs) -> int:
+        """Make these jobs due now, and return how many were still waiting."""
+
+    def add(self, upstream: str, id: str, score: float = 0) -> None:
+        """Call it once the job is in the schedule. `wake` is given the `score` back."""
+        self._held.add(upstream, id, score)
+
+    def tick(self, room: int = _LARGEST_BATCH) -> None:
+        """Wake the jobs that may run now, but no more than `room`."""
+        ledger, now = settings.ledger.shared, time.time()
+        if ledger is None or now < self._rests_until:
+            return
+        self._rests_until = now + _REST_AFTER_A_FAULT
+        with log_and_suppress("waking held jobs"):
+            names = self._held.upstreams(now)
+            self._batches = {name: self._batches.get(name, _FIRST_BATCH) for name in names}
+            for name in random.sample(names, min(len(names), _UPSTREAMS_PER_TICK)):
+                if room > 0:
+                    room -= self._wake_for(name, ledger, now, room)
+            self._rests_until = 0
+
+    def _wake_for(self, name: str, ledger: Any, now: float, room: int) -> int:
+        batch, self._batches[name] = self._batches[name], _FIRST_BATCH
+        # The jobs are read first, so the state is no older than the one that held them.
+        oldest = self._held.jobs(name, now, min(batch, room), newest=False)
+        if not oldest or (state := ledger.upstream(name, now)[0]) is None:
+            return 0
+        health = Health.loads(state)
+        if health.lets_all_run(now):
+            self._batches[name] = min(2 * batch, _LARGEST_BATCH)
+            return self._take(name, oldest, ledger, now)
+        # The probe's own run claims it. Until then, the other workers must not wake one too.
+        turn = {f"probe {name}": health.probe_interval(now)}
+        if not health.admits_probe(now, "") or ledger.bump(turn, now) != [1]:
+            return 0
+        for id, score in self._held.jobs(name, now, _PROBE_CANDIDATES, newest=True).items():
+            if health.admits_probe(now, id) and self._take(name, {id: score}, ledger, now):
+                return 1
+        ledger.bump(turn, now, -1)
+        return 0
+
+    def _take(self, name: str, jobs: Jobs, ledger: Any, now: float) -> int:
+        ledger.hold(name, jobs, now + GRACE)  # they are due, and soon count as waiting no more
+        woken = self.wake(jobs)
+        self._held.remove(name, jobs)
+        return woken
+
+    def start(self) -> None:
+        """Call `tick` in a thread, until `stop`."""
+        if self._stopping is None:
+            self._stopping = threading.Event()
+            call = self._run, self._stopping
+            threading.Thread(None, Context().run, "frequent_failure", call, daemon=True).start()
+
+    def stop(self) -> None:
+        if self._stopping is not None:
+            self._stopping.set()
+            self._stopping = None
+
+    @property
+    def is_running(self) -> bool:
+        return self._stopping is not None
+
+    def _run(self, stopping: threading.Event) -> None:
+        while not stopping.wait(self.interval):
+            self.tick()
+
+
+class _InMemory:
+    def __init__(self) -> None:
+        #: For each upstream, the id of each job and when it was added, oldest first.
+        self._added: dict[str, dict[str, float]] = {}
+        self._lock = threading.Lock()
+
+    def add(self, upstream: str, id: str, score: float) -> None:
+        with self._lock:
+            added = self._added.setdefault(upstream, {})
+            added.pop(id, None)
+            added[id] = time.time()
+
+    def upstreams(self, now: float) -> list[str]:
+        with self._lock:
+            for added in self._added.values():
+                while added and added[oldest := next(iter(added))] < now - LONGEST_HOLD:
+                    del added[oldest]
+            self._added = {name: added for name, added in self._added.items() if added}
+            return list(self._added)
+
+    def jobs(self, upstream: str, now: float, count: int, newest: bool) -> Jobs:
+        with self._lock:
+            added = self._added[upstream]
+            ids = itertools.islice(reversed(added) if newest else added, count)
+            return {id: added[id] for id in ids}
+
+    def remove(self, upstream: str, jobs: Jobs) -> None:
+        with self._lock:
+            added = self._added[upstream]
+            for id, when in jobs.items():
+                if added.get(id) == when:  # or it has been held again already
+                    del added[id]
+
+
+class _InLedger:
+    """Two more lists beside the ledger's own. An upstream's name has no capitals, so none clash.
+
+    An entry includes the score, so that a job which is held again has a new one.
+    """
+
+    def __init__(self, schedule: str) -> None:
+        self._key = f"IN {schedule}"
+
+    @property
+    def _ledger(self) -> Any:
+        return settings.ledger.shared
+
+    def add(self, upstream: str, id: str, score: float) -> None:
+        until = time.time() + LONGEST_HOLD
+        entry = self._entries({id: score})
+        settings.ledger.ask(lambda ledger: ledger.hold(f"{self._key} FOR {upstream}", entry, until))
+        settings.ledger.ask(lambda ledger: ledger.hold(self._key, [upstream], until))
+
+    def upstreams(self, now: float) -> list[str]:
+        return list(self._ledger.held(self._key, now, _LARGEST_BATCH, newest=True))
+
+    def jobs(self, upstream: str, now: float, count: int, newest: bool) -> Jobs:
+        entries = self._ledger.held(f"{self._key} FOR {upstream}", now, count, newest)
+        return {id: float(score) for score, id in (each.split(" ", 1) for each in entries)}
+
+    def remove(self, upstream: str, jobs: Jobs) -> None:
+        self._ledger.hold(f"{self._key} FOR {upstream}", self._entries(jobs), 0)
+
+    @staticmethod
+    def _entries(jobs: Jobs) -> list[str]:
+        return [f"{float(score)!r} {id}" for id, score in jobs.items()]

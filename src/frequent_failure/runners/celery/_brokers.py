@@ -1,0 +1,223 @@
+"""What a worker does, on each broker, so that a task can wait as long as we asked."""
+
+import re
+import time
+from typing import Any
+
+from kombu import Consumer, Queue
+
+from .. import WaitingQueue, log_and_suppress
+from . import _later, _timer, _upgrade
+
+
+class Broker:
+    """One that we know nothing of. Each lasts as long as the worker's connection."""
+
+    def __init__(self, consumer: Any) -> None:
+        self._consumer, self._app = consumer, consumer.app
+
+    def divert(self, message: Any, wait: float) -> bool:
+        """Publish a copy that waits elsewhere, if it must not wait here. Return whether so."""
+        return False
+
+    def keep(self, message: Any) -> None:
+        """It waits here, unacknowledged, and must not be delivered again meanwhile."""
+
+    def hand_back(self, message: Any) -> None:
+        """To its queue, with the headers that it has now."""
+        self._publish(message, self.queue_of(message))
+        message.ack()
+
+    def tick(self) -> None:
+        pass
+
+    def stop(self) -> None:
+        pass
+
+    def queue_of(self, message: Any) -> str | None:
+        """Its own queue, since its exchange may feed others. A broadcast has none."""
+        exchange, key = map(message.delivery_info.get, ("exchange", "routing_key"))
+        if not exchange:
+            return str(key)
+        routes = [
+            (not _matches(route.routing_key, key), str(queue.name))
+            for queue in self._consumer.task_consumer.queues
+            for route in queue.bindings or [queue]
+            if route.exchange.name == exchange and route.exchange.type != "fanout"
+        ]
+        return min(routes)[1] if routes else None
+
+    def _publish(self, message: Any, queue: str | None, **options: Any) -> None:
+        """The same bytes again."""
+        kept = ("correlation_id", "reply_to", "priority", "delivery_mode", "MessageGroupId")
+        options |= {name: value for name, value in message.properties.items() if name in kept}
+        with _later.confirming(self._app) as (producer, checks):
+            producer.publish(
+                message.body,
+                exchange="",
+                routing_key=queue,
+                # RabbitMQ drops a message that its headers show to be going round in circles.
+                headers={k: v for k, v in message.headers.items() if "-death" not in k},
+                content_type=message.content_type,
+                content_encoding=message.content_encoding,
+                compression=message.headers.get("compression"),
+                retry=True,
+                retry_policy={"max_retries": 1},
+                **options,
+                **checks,
+            )
+
+
+class Sqs(Broker):
+    """It may hand a message out again within seconds, so a wait goes in hops of its own delay."""
+
+    def divert(self, message: Any, wait: float) -> bool:
+        if _later.is_fifo(message.delivery_info) or not (queue := self.queue_of(message)):
+            return False
+        self._publish(message, queue, DelaySeconds=_later.sqs_delay(wait))
+        return True
+
+
+class Redis(Broker):
+    """It hands a message out again after the visibility timeout, so we keep restarting that."""
+
+    def __init__(self, consumer: Any) -> None:
+        super().__init__(consumer)
+        self._kept: dict[str, Any] = {}
+        self._channel = consumer.task_consumer.channel
+        self._renew_every = min(_later.visibility_timeout(self._app) / 4, 2)
+        self._renewed = 0.0
+
+    def keep(self, message: Any) -> None:
+        if self._channel.ack_emulation:
+            self._kept[message.delivery_tag] = message
+
+    def hand_back(self, message: Any) -> None:
+        # In place of a copy and an acknowledgement, between which a kill would leave two.
+        message.delivery_info.update(routing_key=self.queue_of(message), exchange="")
+        self._channel.qos.append(message, message.delivery_tag)
+        message.requeue()
+
+    def tick(self) -> None:
+        if (now := time.time()) - self._renewed < self._renew_every:
+            return
+        self._renewed = now
+        self._kept = {tag: each for tag, each in self._kept.items() if not each.acknowledged}
+        timeout, prefix = _later.visibility_timeout(self._app), self._channel.global_keyprefix
+        client = self._client()
+        if self._kept:
+            index = prefix + self._channel.unacked_index_key
+            aging = map(bytes.decode, client.zrangebyscore(index, 0, now - timeout / 4))
+            if ours := {tag: now for tag in aging if tag in self._kept}:
+                client.zadd(index, ours, xx=True)
+        _upgrade.empty_the_old_set(client, prefix, now + timeout / 2)
+
+    def _client(self) -> Any:
+        import redis
+
+        return redis.Redis(connection_pool=self._channel.pool)  # kombu's prefixes only some keys
+
+
+class RabbitMq(Broker):
+    """It closes a channel that keeps a message for too long, so a wait goes in hops. Where the
+    prefetch count is fixed, it is spent in a `WaitingQueue`."""
+
+    def __init__(self, consumer: Any) -> None:
+        super().__init__(consumer)
+        is_fixed = consumer.connection.qos_semantics_matches_spec
+        self._is_fixed = is_fixed or _later.has_quorum_queues(self._app)
+        #: By the task's own queue. `None` where the broker refused.
+        self._listeners: dict[str, Any] = {}
+        #: When each message that is kept must move on.
+        self._leaves_at: dict[Any, float] = {}
+
+    def divert(self, message: Any, wait: float) -> bool:
+        if not self._is_fixed or message.channel is not self._consumer.task_consumer.channel:
+            return False
+        queue = self.queue_of(message)
+        if not (queue and self._listen_for(queue)):
+            return False
+        self._publish(message, WaitingQueue("", queue).name)
+        return True
+
+    def keep(self, message: Any) -> None:
+        leaves_at = time.time() + WaitingQueue.hop
+        if _later.HELD_FOR in message.headers:
+            # Thousands may be due at once, which is a backlog for the queue and not for the pool.
+            leaves_at = min(leaves_at, _later.due(message.headers) - 1)
+        self._leaves_at[message] = leaves_at
+
+    def tick(self) -> None:
+        from celery.worker.state import task_ready
+
+        now, kept = time.time(), self._leaves_at
+        self._leaves_at = {m: at for m, at in kept.items() if at > now and not m.acknowledged}
+        if not (leaving := {m for m, at in kept.items() if at <= now and not m.acknowledged}):
+            return
+        for request, _ in _timer.take(self._consumer.timer, lambda each: each.message in leaving):
+            task_ready(request)
+            self._consumer.qos.decrement_eventually()
+            self._hop(request.message)
+
+    def _hop(self, message: Any) -> None:
+        queue, is_sent = self.queue_of(message), False
+        if queue and self._listeners.get(queue) and _later.due(message.headers) > time.time() + 1:
+            queue = WaitingQueue("", queue).name
+        if queue and message.channel is not self._consumer.task_consumer.channel:
+            with log_and_suppress("moving a waiting task"):
+                self._publish(message, queue)
+                is_sent = True
+        if is_sent:
+            message.ack()
+        else:
+            message.requeue()
+
+    def stop(self) -> None:
+        listeners, self._listeners = self._listeners, {}
+        for listener in listeners.values():
+            if listener and listener.channel:
+                listener.cancel()
+
+    def _listen_for(self, queue: str) -> bool:
+        from amqp.exceptions import AccessRefused, PreconditionFailed
+
+        def receive(message: Any) -> None:
+            message.delivery_info["routing_key"] = queue  # where the task's own retry must go
+            self._consumer.task_consumer.on_message(message)
+
+        if queue in self._listeners:
+            return self._listeners[queue] is not None
+        waiting = WaitingQueue("", queue)
+        try:
+            with self._app.connection_for_write() as connection:  # a refusal closes it
+                Queue(waiting.name, queue_arguments=waiting.arguments)(connection).declare()
+        except (AccessRefused, PreconditionFailed) as refusal:
+            waiting.warn_of(refusal)
+            self._listeners[queue] = None
+            return False
+        self._listeners[queue] = listener = Consumer(
+            None, on_message=receive, accept=self._app.conf.accept_content, auto_declare=False
+        )
+        # Not from inside a delivery, since others arrive while the broker answers.
+        self._consumer.call_soon(self._listen, listener, waiting)
+        return True
+
+    def _listen(self, listener: Any, waiting: WaitingQueue) -> None:
+        if listener not in self._listeners.values():  # the worker has stopped
+            return
+        listener.revive(self._consumer.connection.channel())
+        listener.qos(prefetch_count=waiting.prefetch)
+        listener.add_queue(Queue(waiting.name))
+        listener.consume()
+
+
+def for_worker(consumer: Any) -> Broker:
+    kinds = {"amqp": RabbitMq, "redis": Redis, "sqs": Sqs}
+    return kinds.get(consumer.connection.transport.driver_type, Broker)(consumer)
+
+
+def _matches(binding: str | None, key: str | None) -> bool:
+    """As a topic exchange does, whose `*` is one word and `#` any number."""
+    words = {"*": r"\.[^.]*", "#": r"(\.[^.]*)*"}
+    pattern = (words.get(word) or re.escape(f".{word}") for word in (binding or "").split("."))
+    return bool(re.fullmatch("".join(pattern), f".{key or ''}"))

@@ -1,0 +1,65 @@
+"""Keeps RQ's scheduler alive, since no wait ends without it, and has it wake held jobs."""
+
+import multiprocessing
+from typing import Any
+
+import rq.scheduler
+from redis import RedisError
+from tenacity import Retrying, retry_if_exception_type, wait_fixed
+
+from .. import log_and_suppress
+from ._later import waker_for
+
+
+def is_needed(worker: Any, burst: bool) -> bool:
+    """A burst runs it only once, and is often in a test, on a Redis that cannot run it at all."""
+    return not burst or any(
+        worker.connection.zcard(queue.scheduled_job_registry.key) for queue in worker.queues
+    )
+
+
+def can_wake(burst: bool) -> bool:
+    """Only a forked scheduler has our part in it."""
+    forks = hasattr(rq.scheduler, "ForkProcess") or multiprocessing.get_start_method() == "fork"
+    return forks and not burst
+
+
+def start(original: Any, worker: Any, burst: bool = False, *args: Any, **kwargs: Any) -> None:
+    if not burst and multiprocessing.current_process().daemon:
+        raise RuntimeError(
+            "frequent_failure's install() runs RQ's scheduler, without which a delayed retry would "
+            "be stranded, and a daemon process cannot start it: pass daemon=False"
+        )
+    # One scheduler serves a queue. When its worker stops, as in a deploy, RQ takes ten minutes
+    # or more to find another. Have one standing by in each worker.
+    rq.scheduler.DEFAULT_SCHEDULER_FALLBACK_PERIOD = 2  # type: ignore[attr-defined]
+    original(worker, burst, *args, **kwargs)
+    if not burst and not worker.scheduler.acquired_locks:
+        worker.scheduler.start()
+
+
+def work(original: Any, scheduler: Any) -> None:
+    """A scheduler ends on the first error from Redis, and is as slow to be replaced."""
+    with log_and_suppress("setting up the waking of held jobs"):
+        wakers = [
+            waker_for(rq.Queue(name, connection=scheduler.connection))
+            for name in scheduler._queue_names
+        ]
+        enqueue = scheduler.enqueue_scheduled_jobs
+
+        def wake_and_enqueue() -> None:
+            for waker in wakers:
+                waker.tick()
+            enqueue()
+
+        scheduler.enqueue_scheduled_jobs = wake_and_enqueue
+    try:
+        Retrying(
+            retry=retry_if_exception_type(RedisError),
+            stop=lambda state: scheduler._stop_requested,
+            wait=wait_fixed(1),
+            reraise=True,
+        )(original, scheduler)
+    except RedisError:
+        if scheduler.acquired_locks:  # RQ 2 fails to release none, which a standby has
+            raise
