@@ -92,3 +92,15 @@ def test_an_annotation_may_name_what_is_never_imported():
     names = {"transient": transient}
     exec("@transient\ndef job(order: Order): return order", names)
     assert (names["job"](1), list(inspect.signature(names["job"]).parameters)) == (1, ["order"])
+
+
+def test_a_predicate_in_the_brackets_is_refused_and_does_not_replace_the_job():
+    def is_flaky(error):
+        return isinstance(error, ConnectionError)
+
+    with pytest.raises(TypeError, match="pass a predicate as when="):
+
+        @retry_on(is_flaky)
+        def job(): ...
+
+    assert retry_on(is_flaky)(ConnectionError()) is True  # a plain call still decorates

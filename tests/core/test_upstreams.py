@@ -27,36 +27,42 @@ from frequent_failure._report import upstreams
 from frequent_failure._report.settings import settings
 from frequent_failure._rules.outage import Health
 from frequent_failure._storage.ledger import MAX_UPSTREAMS
-from frequent_failure.runners import Run, supervise, wait_if_held
+from frequent_failure.runners import Run, Waker, supervise
 
 
 class Again(Exception):
     pass
 
 
-class Runner:
-    """One worker, with a budget of three runs. Each run takes a hundredth of a second, and
-    putting back a job that has a ticket takes a tenth of that."""
+class Runner(Waker):
+    """One worker, with a budget of three runs. Each run takes a hundredth of a second."""
 
-    def __init__(self):
-        self.now, self.queue, self.ids = 1e9, [], itertools.count()
-        self.done, self.dead, self.taken, self.busy, self.tickets = [], [], 0, 0, {}
+    def __init__(self, schedule=None):
+        super().__init__(schedule)
+        self.now, self.queue, self.ids, self.ticked = 1e9, [], itertools.count(), 0
+        self.done, self.dead, self.taken, self.busy, self.waits = [], [], 0, 0, []
 
     def send(self, job, *args, delay=0):
         heapq.heappush(self.queue, (self.now + delay, next(self.ids), 1, job, args))
 
+    def wake(self, jobs):
+        places = [n for n, (due, id, *_) in enumerate(self.queue) if str(id) in jobs]
+        for place in places:
+            self.queue[place] = (self.now, *self.queue[place][1:])
+        heapq.heapify(self.queue)
+        return len(places)
+
     def work(self, seconds):
         end = self.now + seconds
-        while self.queue and max(self.queue[0][0], self.now) < end:
-            due, number, *rest = heapq.heappop(self.queue)
-            self.now, ticket = max(due, self.now), self.tickets.get(number)
-            if wait := ticket and wait_if_held(ticket, str(number), 0.001):
-                self.now, self.busy = self.now + 0.001, self.busy + 0.001
-                heapq.heappush(self.queue, (self.now + wait, number, *rest))
-            else:
-                self.now, self.busy, self.taken = self.now + 0.01, self.busy + 0.01, self.taken + 1
-                self.tickets.pop(number, None)
-                self._run(number, *rest)
+        while self.queue and self.now < end:
+            if self.now >= self.ticked + self.interval:
+                self.ticked = self.now
+                self.tick()
+            if self.queue[0][0] > self.now:
+                self.now = min(self.queue[0][0], self.ticked + self.interval, end)
+                continue
+            self.now, self.busy, self.taken = self.now + 0.01, self.busy + 0.01, self.taken + 1
+            self._run(*heapq.heappop(self.queue)[1:])
         self.now = max(self.now, end)
 
     def _run(self, number, run, job, args):
@@ -64,10 +70,10 @@ class Runner:
             heapq.heappush(self.queue, (self.now + wait, number, run, job, args))
             return Again()
 
-        tickets = self.tickets
+        runner = self
 
         class Message(Run):
-            postpone_cost = property(lambda self: 0.001 if self.ticket else 0.01)
+            can_wake = True
 
             def count(self):
                 return run
@@ -76,7 +82,9 @@ class Runner:
                 return again(1, run + 1) if run < 3 else None
 
             def postpone(self, error, wait):
-                tickets[number] = self.ticket
+                runner.waits.append(wait)
+                if self.held_for:
+                    runner.add(self.held_for, self.id, runner.now + wait)
                 return again(wait, run)
 
         try:
@@ -97,11 +105,11 @@ def runner(failures, monkeypatch, caplog):
     return runner
 
 
-@pytest.fixture
-def ledger(runner, tmp_path):
-    """Jobs get tickets only where there is one."""
+@pytest.fixture(params=[None, "a schedule"], ids=["in memory", "shared"])
+def ledger(request, runner, tmp_path):
+    """Jobs are woken only where there is one."""
     configure(ledger=f"sqlite:///{tmp_path}/ledger.db")
-    upstreams.reset()  # the worker starts now, by the fake clock
+    runner.__init__(request.param)
 
 
 class Service:
@@ -120,7 +128,7 @@ def test_an_outage_kills_no_job_and_makes_one_event_an_hour(runner, failures):
         runner.send(job)
     runner.work(290)
     assert (failures.events, service.calls < 70) == ([], True)
-    runner.work(3700)
+    runner.work(3800)  # probes are up to two minutes apart by now
     service.fails = lambda: False
     runner.work(400)
     assert (len(runner.done), runner.dead) == (100, [])
@@ -183,89 +191,101 @@ def test_putting_jobs_back_takes_under_a_fifth_of_a_worker(runner, jobs):
     assert 0 < runner.busy - before < 120 / 5
 
 
-def test_with_tickets_only_the_probes_are_run_and_all_come_back_soon(runner, ledger, failures):
+def test_only_the_probes_are_woken_and_all_come_back_soon(runner, ledger, failures):
     job = transient(Flaky, upstream=Upstream("a b", alert_after=20))(service := Service())
     for _ in range(600):
         runner.send(job)
     runner.work(30)
-    runs, calls, busy = runner.taken, service.calls, runner.busy
+    runs, calls = runner.taken, service.calls
     runner.work(30)
     assert runner.taken - runs == service.calls - calls == pytest.approx(6, abs=1)
-    assert runner.busy - busy < 30 / 5
     service.fails = lambda: False
     runner.work(15)
     assert (len(runner.done), outcomes(failures.events)) == (600, ["upstream_down"])
+    runner.now += 61
+    assert settings.ledger.shared.upstream("a b", runner.now)[1] == 0
 
 
-def test_a_ticket_holds_no_job_past_hold_for(runner, ledger):
+def test_a_long_wait_holds_no_job_past_hold_for(runner, ledger):
     for _ in range(20):
         runner.send(transient(Flaky, upstream=Upstream("a", hold_for=60))(Service()))
     runner.work(59)
-    assert (runner.dead, all(runner.tickets.values())) == ([], True)
+    assert runner.dead == []
     runner.work(10)
     assert len(runner.dead) == 20
 
 
-def test_a_probe_that_is_let_by_and_lost_keeps_nothing_down(runner, ledger):
+def held(runner, jobs=100):
     job = transient(Flaky, upstream="a")(service := Service())
-    for _ in range(20):
+    for _ in range(jobs):
         runner.send(job)
-    runner.work(10)
-    runner.now += 5
-    ticket = runner.tickets[19]
-    assert [wait_if_held(ticket, lost, 0.001) > 0 for lost in "xy"] == [False, True]
-    service.fails = lambda: False
-    runner.work(6)
-    assert len(runner.done) == 20
-
-
-def held_with_tickets(runner, name=lambda: "a"):
-    service = Service(lambda: name() == "a")
-    for _ in range(100):
-        runner.send(transient(Flaky, upstream=name)(service))
     runner.work(20)
     return service
 
 
-@pytest.mark.parametrize(("restarts", "seconds"), [(True, 5), (False, 650)])
-def test_a_ticket_does_not_outlive_the_name_that_it_was_given(runner, ledger, restarts, seconds):
-    names = ["a"]
-    held_with_tickets(runner, lambda: names[-1])
-    settings.ledger.shared.swap("a", *held_by_hand(runner))
-    runner.work(1)
-    names.append("b")
-    if restarts:
-        upstreams.reset()
-    runner.work(seconds)
-    assert len(runner.done) == 100
+def test_jobs_that_were_deleted_keep_nothing_down(runner, ledger):
+    held(runner).fails = lambda: False
+    runner.queue = sorted(runner.queue)[:10]
+    runner.work(12)
+    assert len(runner.done) == 10
 
 
-def held_by_hand(runner):
-    text = settings.ledger.shared.upstream("a", runner.now)[0]
-    return text, Health.loads(text)._replace(held_until=runner.now + 86400).dumps()
+def test_a_fleet_wakes_one_probe_at_a_time(runner, ledger):
+    held(runner)
+    runner.now += 6
+    for _ in range(20):
+        runner.tick()
+    assert sum(due <= runner.now for due, *_ in runner.queue) == 1
 
 
-def test_with_a_ledger_that_breaks_tickets_hold_nothing(runner, ledger, monkeypatch):
-    held_with_tickets(runner)
-    ticket = runner.tickets[99]
-    monkeypatch.setattr(settings.ledger.shared, "upstream", scripted(OSError))
-    runner.work(5)
-    assert [wait_if_held(ticket, job, 0.001) for job in "xyz"] == [0, 0, 0]
-    assert (any(runner.tickets.values()), runner.dead) == (False, [])
+@pytest.mark.parametrize("broken", ["ledger", "waker"])
+def test_if_waking_fails_jobs_are_late_and_none_is_lost(runner, ledger, monkeypatch, broken):
+    held(runner).fails = lambda: False
+    owner, name = (runner, "wake") if broken == "waker" else (settings.ledger.shared, "upstream")
+    monkeypatch.setattr(owner, name, scripted(OSError))
+    runner.work(800)
+    assert runner.done == []
+    runner.work(120)
+    assert (len(runner.done), runner.dead) == (100, [])
 
 
-def test_a_slow_ledger_makes_the_waits_longer(runner, ledger, monkeypatch):
-    held_with_tickets(runner)
-    hold, writes = settings.ledger.shared.hold, []
+def test_a_relapse_costs_few_runs(runner, ledger):
+    service = held(runner, 1000)
+    service.fails, calls, runs = lambda: service.calls != calls + 1, service.calls, runner.taken
+    runner.work(15)
+    assert (len(runner.done), runner.taken - runs < 100) == (1, True)
 
-    def slowly(*args):
-        runner.now += 0.1
-        writes.append(runner.now)
-        return hold(*args)
 
-    monkeypatch.setattr(settings.ledger.shared, "hold", slowly)
-    runner.work(200)
-    assert len(writes) * 0.1 < 200 / 5
+@given(
+    *(st.floats(0, 1e6), st.floats(0, 1e4), st.integers(0, 10**7), st.booleans(), st.floats(0, 1))
+)
+def test_no_wait_passes_fifteen_minutes(age, pause, waiting, has_gate, chance):
+    health = Health(down_since=1e9 - age, limited_until=1e9 + pause)
+    assert 0 <= health.short_wait(1e9, waiting, has_gate, chance) <= 900
+    assert 0 < health.long_wait(1e9, pause) <= 900
+
+
+def test_a_job_with_one_attempt_waits_before_its_run_and_never_after(runner, ledger):
+    calls = Counter()
+
+    @retry_on(Flaky, attempts=1, upstream="a")
+    def charge(order):
+        calls[order] += 1
+        if runner.now < 1e9 + 60:
+            raise Flaky
+
+    for order in range(100):
+        runner.send(charge, order)
+    runner.work(90)
+    assert (len(calls), set(calls.values()), len(runner.done) > 75) == (100, {1}, True)
+
+
+def test_a_helpers_rule_postpones_no_job_that_has_none(runner):
+    helper = transient(Flaky, upstream="a")(service := Service())
+    for _ in range(20):
+        runner.send(lambda: helper())
+    runner.work(60)
+    assert (service.calls, len(runner.dead), runner.waits) == (60, 20, [])
 
 
 def answer(status, **headers):
@@ -299,10 +319,18 @@ def test_an_answer_that_is_discarded_shows_that_it_is_up(runner):
     assert len(runner.done) == 20
 
 
+def job_that_calls(helper):
+    @transient(Flaky)
+    def job():
+        helper()
+
+    return job
+
+
 def test_a_helper_is_never_skipped_but_its_job_is_postponed(runner, failures):
     helper = retry_on(Flaky, attempts=2, upstream="a")(service := Service())
     for _ in range(6):
-        runner.send(lambda: helper())
+        runner.send(job_that_calls(helper))
     runner.work(20)
     runs = runner.taken
     assert (service.calls, runner.dead, failures.events) == (2 * runs, [], [])
@@ -403,7 +431,7 @@ def test_retry_after_holds_nothing_past_hold_for(runner):
 def test_a_job_that_cannot_be_skipped_backs_off(runner):
     helper = transient(Flaky, upstream="a")(service := Service())
     for _ in range(20):
-        runner.send(lambda: helper())
+        runner.send(job_that_calls(helper))
     runner.work(600)
     assert (service.calls < 20 * 15, runner.dead) == (True, [])
 

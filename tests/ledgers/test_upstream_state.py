@@ -22,7 +22,7 @@ def bring_down(name="Payments"):
 def test_the_report_opens_with_what_is_down_or_was_lately(failures, url, report):
     configure(ledger=url)
     job = bring_down()
-    open_ledger(url).hold("payments", "1", time.time() + 60)
+    open_ledger(url).hold("payments", ["1"], time.time() + 60)
     first = report("--ledger", url)[1].splitlines()[0]
     assert first.startswith("payments is down since 20")
     assert first.endswith(": 1 job held, last cause Flaky")
@@ -79,3 +79,18 @@ def test_a_full_ledger_forgets_only_what_is_old(failures, url, monkeypatch, age,
         assert ledger.swap(str(name), None, Health(changed).dumps())[0]
     assert sorted(name for name, *_ in ledger.upstreams(now)) == kept
     assert not ledger.swap(kept[0], None, "{}")[0]
+
+
+def test_held_jobs_are_listed_from_either_end_until_their_time_is_up(url):
+    ledger, now = open_ledger(url), time.time()
+    for seconds, jobs in (30, ["c"]), (10, ["a", "gone"]), (20, ["b"]), (-1, ["gone"]):
+        ledger.hold("payments", jobs, now + seconds)
+    assert ledger.held("payments", now, 9, newest=False) == ["a", "b", "c"]
+    assert ledger.held("payments", now, 2, newest=True) == ["c", "b"]
+
+
+def test_a_namespace_keeps_ledgers_apart(redis_server):
+    staging = open_ledger(f"{redis_server.url}?namespace=staging:&socket_keepalive=true")
+    staging.swap("a", None, Health().dumps())
+    assert redis_server.client().keys() == [b"staging:frequent_failure:v1:upstreams"]
+    assert (len(staging.upstreams(0)), open_ledger(redis_server.url).upstreams(0)) == (1, [])

@@ -236,7 +236,7 @@ def test_a_retry_that_cannot_be_published_is_reported(fleet):
     assert "could not be published" in reports[0]["logentry"]["formatted"]
 
 
-@with_own_workers(["sdk2 logs"])
+@with_own_workers(["sdk2 logs timeouts"])
 def test_a_worker_killed_between_attempts_loses_neither_the_job_nor_its_count(fleet):
     worker = fleet.worker()
     fleet.send("slow", "slow", "503:5,503")
@@ -247,3 +247,14 @@ def test_a_worker_killed_between_attempts_loses_neither_the_job_nor_its_count(fl
     fleet.until(fleet.events)
     fleet.settle()
     assert (fleet.runs("slow"), fleet.outcomes()) == (3, [DEAD])
+
+
+@with_own_workers(["spawn logs"], ["celery"])
+def test_children_that_are_spawned_keep_the_contract(fleet):
+    fleet.worker()
+    fleet.ask("send_chain", ["discards", "stops", "404"], ["plain", "after", "200"])
+    fleet.send("flaky", "dies", "503")
+    fleet.until(fleet.events)
+    fleet.settle()
+    assert [fleet.runs(key) for key in ("stops", "after", "dies")] == [1, 0, 4]
+    assert fleet.outcomes() == [DEAD]

@@ -11,6 +11,8 @@ from datetime import datetime, timezone
 from fleet import APPS, with_own_workers
 
 WRITES = {"LPUSH", "RPUSH", "XADD", "ZADD", "ZINCRBY", "HSET", "SET", "SETEX", "PSETEX", "HDEL"}
+#: The ledger, and the counts of a job's runs that lie beside it on Huey and RQ.
+OURS = re.compile(r"frequent_failure:(v1|runs|postponed|unknown_since):|:frequent_failure\b")
 
 
 def blurred(text):
@@ -29,7 +31,7 @@ def what_the_broker_gets(fleet, flags):
             command, key, *_ = [*line["command"].split(), ""]
             if key == "enough":
                 return
-            if command.upper() in WRITES and not re.search(r"_failure:(v1|runs)|_failure$", key):
+            if command.upper() in WRITES and not OURS.search(line["command"]):
                 written.add((command.upper(), blurred(key)))
 
     jobs = ("retries_itself", "heals", "503,503,200"), ("retries_itself", "dies", "503")

@@ -44,13 +44,15 @@ def test_jobs_wait_past_the_brokers_timeout_and_a_kill_and_hold_up_no_other(flee
 
 @with_own_workers([""], others=[(r, "rabbitmq") for r in ("celery", "dramatiq", "taskiq")])
 def test_a_waiting_job_survives_a_restart_of_the_broker(fleet):
-    worker = fleet.worker()
+    flags = "timeouts" * (on_redis := fleet.broker is fleet.redis)  # or Celery takes an hour
+    worker = fleet.worker(flags)
     set_waiting(fleet, WAITING[:3], 4)
     fleet.settle(1.5)  # RabbitMQ takes a moment to put a new queue on disk
     fleet.broker.restart(pause=2)
-    if fleet.runner in ("arq", "taskiq"):  # whose workers may end when the broker goes
+    # Stock workers of these may end when the broker goes.
+    if fleet.runner in ("arq", "taskiq") or (fleet.runner == "celery" and on_redis):
         fleet.kill_worker(worker)
-        fleet.worker()
+        fleet.worker(flags)
     assert_each_ran_again_once(fleet, WAITING[:3], 4)
 
 

@@ -1,4 +1,5 @@
 import time
+from types import SimpleNamespace
 
 import dramatiq
 import huey as hueys
@@ -14,7 +15,8 @@ from helpers import (
 from huey.exceptions import TaskLockedException
 from rq.timeouts import JobTimeoutException
 
-from frequent_failure import discard_on, retry_on, transient
+from frequent_failure import configure, discard_on, retry_on, transient
+from frequent_failure._report.settings import settings
 from frequent_failure.runners import UnknownJobs
 from frequent_failure.runners import celery as celery_adapter
 from frequent_failure.runners import huey as huey_adapter
@@ -80,3 +82,21 @@ def test_a_version_that_is_too_old_or_lacks_something_is_refused(app, monkeypatc
     monkeypatch.setattr("importlib.metadata.version", lambda package: "2.4.5")
     with pytest.raises(RuntimeError, match=r"works with huey 2\.5 to 3\.6, and this is 2\.4\.5"):
         huey_adapter.install(hueys.MemoryHuey())
+
+
+@pytest.mark.parametrize("limit", [SoftTimeLimitExceeded, JobTimeoutException])
+@pytest.mark.parametrize("place", ["when", "wait", "upstream", "listener", "ledger"])
+def test_a_time_limit_that_strikes_in_our_code_reaches_the_job(failures, monkeypatch, limit, place):
+    strike = scripted(limit)
+    if place == "listener":
+        configure(on_failure=strike)
+    elif place == "ledger":
+        monkeypatch.setattr(settings.ledger, "shared", SimpleNamespace(add=strike))
+    options = {place: strike} if place in ("when", "wait", "upstream") else {}
+    with pytest.raises(limit):
+        retry_on(Flaky, **options)(scripted(Flaky, "done"))()
+
+
+def test_but_once_the_job_has_ended_it_costs_no_retry(app, failures):
+    configure(on_failure=scripted(SoftTimeLimitExceeded))
+    assert app.task(shared=False)(transient(Flaky)(scripted(Flaky, "done"))).apply().get() == "done"

@@ -1,10 +1,14 @@
+import base64
+import json
 import logging
+import re
 
 import celery
 import pytest
 import sentry_sdk
 from celery.app.trace import build_tracer
 from celery.contrib.testing.worker import start_worker
+from celery_singleton import Singleton
 from helpers import (
     Flaky,
     Gone,
@@ -207,3 +211,41 @@ def test_install_imports_none_of_the_worker():
         print("celery.worker.request" in sys.modules)
     """)
     assert result.stdout == "False\n", result.stderr
+
+
+@pytest.mark.parametrize(
+    ("rule", "runs", "state"),
+    [
+        (transient(Flaky), 2, "SUCCESS"),
+        (retry_on(Flaky, wait=0), 2, "SUCCESS"),
+        (discard_on(Flaky), 1, "REVOKED"),
+    ],
+)
+def test_a_lock_against_duplicates_loses_no_retry_and_is_released(
+    failures, redis_server, monkeypatch, rule, runs, state
+):
+    monkeypatch.setattr("celery_singleton.backends._backend", None)
+    app = celery.Celery(broker=redis_server.url, backend="cache+memory://", set_as_current=False)
+    app.conf.update(singleton_backend_url=redis_server.url, worker_send_task_events=True)
+    celery_adapter.install(app)
+    job, store = scripted(Flaky, "done"), redis_server.client()
+    task = app.task(base=Singleton, shared=False, default_retry_delay=0)(rule(job))
+    (listener := store.pubsub()).psubscribe("*celeryev*")
+
+    def is_closed():
+        message = listener.get_message(ignore_subscribe_messages=True)
+        body = message and base64.b64decode(json.loads(message["data"])["body"])
+        return body and re.search(b"task-(succeeded|revoked)", body)
+
+    with start_worker(app, perform_ping_check=False):
+        result = task.delay()
+        wait_for(is_closed, timeout=20)
+    assert (len(job.runs), result.state, store.keys("SINGLETONLOCK*")) == (runs, state, [])
+
+
+def test_a_second_worker_starts_in_one_process(app, failures):
+    app.conf.broker_transport_options = {"polling_interval": 0.05}
+    task = app.task(shared=False)(scripted("done"))
+    for _ in range(2):
+        with start_worker(app, perform_ping_check=False):
+            assert task.delay().get(20, interval=0.05) == "done"

@@ -1,5 +1,11 @@
+import gc
+import logging
+import weakref
+
 import dramatiq
 import pytest
+import sentry_sdk
+from dramatiq.brokers.redis import RedisBroker
 from helpers import (
     Flaky,
     Gone,
@@ -9,6 +15,7 @@ from helpers import (
 from loopback import wait_for
 
 from frequent_failure import discard_on, retry_on, transient
+from frequent_failure.runners.dramatiq import install
 
 
 def run(broker, function, message=None, **options):
@@ -79,3 +86,56 @@ def test_a_discard_reaches_a_middleware_that_knows_nothing_of_skips(failures, br
     dramatiq.actor(discard_on(Gone)(scripted(Gone)), broker=broker).send()
     broker.join("default")
     assert (released, failures.events) == ([Gone], [])
+
+
+@pytest.mark.parametrize("rule", [transient(Flaky), retry_on(Flaky, wait=60)])
+def test_a_middleware_hears_of_the_failure_and_then_of_its_retry(failures, broker, rule):
+    class Status(dramatiq.Middleware):  # as django-dramatiq's
+        def after_process_message(self, broker, message, *, result=None, exception=None):
+            heard.append("failed")
+
+        def after_enqueue(self, broker, message, delay):
+            heard.append("delayed" if delay else "enqueued")
+
+    heard = []
+    broker.add_middleware(Status())
+    dramatiq.actor(rule(scripted(Flaky)), broker=broker).send()
+    wait_for(lambda: len(heard) == 3)
+    assert [each for each in heard if each != "enqueued"] == ["failed", "delayed"]
+
+
+@pytest.mark.parametrize("rule", [None, transient(Flaky), retry_on(Flaky, attempts=2, wait=0)])
+@pytest.mark.parametrize("is_default", [False, True])
+def test_a_failed_jobs_locals_do_not_wait_for_the_collector(
+    redis_server, monkeypatch, request, rule, is_default
+):
+    class Large:
+        pass
+
+    def job():
+        large = Large()
+        alive.add(large)
+        runs.append(True)
+        raise Flaky
+
+    alive, runs, broker = weakref.WeakSet(), [], RedisBroker(url=redis_server.url)
+    monkeypatch.setattr(logging.root.manager, "disable", logging.CRITICAL)  # pytest keeps records
+    request.addfinalizer(gc.enable)
+    gc.disable()
+    install(broker, default=rule if is_default else None)
+    function = job if is_default or not rule else rule(job)
+    dramatiq.actor(function, broker=broker, max_retries=1, min_backoff=1).send()
+    (worker := dramatiq.Worker(broker, worker_timeout=20, worker_threads=1)).start()
+    request.addfinalizer(worker.stop)
+    wait_for(lambda: len(runs) == 2 and not alive, timeout=10)
+
+
+def test_a_middleware_that_captures_a_discard_makes_no_event(failures, broker):
+    class Capturing(dramatiq.Middleware):  # as in sentry-sdk 2.20
+        def after_process_message(self, broker, message, *, result=None, exception=None):
+            sentry_sdk.capture_exception(exception)
+
+    broker.add_middleware(Capturing())
+    dramatiq.actor(discard_on(Gone)(scripted(Gone)), broker=broker).send()
+    broker.join("default")
+    assert (len(failures.decisions), failures.events) == (1, [])

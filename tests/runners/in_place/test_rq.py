@@ -1,5 +1,6 @@
 import time
 
+import fakeredis
 import pytest
 import rq
 from helpers import (
@@ -9,7 +10,7 @@ from helpers import (
     run_python,
 )
 
-from frequent_failure import transient
+from frequent_failure import discard_on, retry_on, transient
 from frequent_failure.runners import rq as rq_adapter
 
 rq_runs = []
@@ -19,6 +20,25 @@ rq_runs = []
 def rq_job():
     rq_runs.append(time.time())
     raise Flaky
+
+
+@retry_on(Flaky, attempts=3, wait=0)
+def job_with_a_policy():
+    rq_runs.append(time.time())
+    raise Flaky
+
+
+def plain_job():
+    raise Flaky
+
+
+@discard_on(Flaky)
+def discarded_job():
+    raise Flaky
+
+
+def clean_up(job, connection, *exc_info):
+    rq_runs.append("cleaned up")
 
 
 @pytest.fixture
@@ -99,10 +119,35 @@ def test_forks_thin_a_flood_together_in_the_queues_redis(redis_server, sink):
 
 
 def test_a_retry_that_outlives_its_ttl_in_a_backlog_is_reported(failures, queue, clock):
-    job = queue.enqueue(rq_job, retry=rq.Retry(2), ttl=30)
+    job = queue.enqueue(job_with_a_policy, ttl=30)
     rq.SimpleWorker([queue], connection=queue.connection).work(burst=True, max_jobs=1)
     assert queue.connection.ttl(job.key) == -1
     clock(31)
     work(queue)
     assert (len(rq_runs), job.get_status()) == (1, "canceled")
     assert [chain(event) for event in failures.events] == [["JobExpiredError"]]
+
+
+def test_a_burst_runs_on_fakeredis(failures, queue):
+    fake = rq.Queue(connection=fakeredis.FakeRedis())
+    fake.enqueue(rq_job, retry=rq.Retry(1))
+    work(fake)
+    assert (len(rq_runs), outcomes(failures.events)) == (2, ["gave_up"])
+
+
+@pytest.mark.skipif(rq.VERSION < "3", reason="RQ 2 overwrites it by itself")
+@pytest.mark.parametrize("function", [plain_job, job_with_a_policy, "absent.job"])
+def test_a_meta_that_the_worker_cannot_read_is_kept(failures, queue, function):
+    rq_adapter.install(default=transient(Flaky))
+    job = queue.enqueue(function, retry=rq.Retry(2))
+    queue.connection.hset(job.key, "meta", meta := b"cabsent\nClass\n.")
+    work(queue)
+    attempts = [decision.attempt for decision in failures.decisions]
+    assert queue.connection.hget(job.key, "meta") == meta
+    assert attempts == ([1] if function == "absent.job" else [1, 2, 3])
+
+
+def test_a_discard_runs_the_jobs_failure_callback(failures, queue):
+    job = queue.enqueue(discarded_job, on_failure=rq.Callback(clean_up))
+    work(queue)
+    assert (rq_runs, job.get_status(), failures.events) == (["cleaned up"], "canceled", [])

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import logging
 import time
 from contextlib import aclosing
 
@@ -102,3 +103,42 @@ def test_a_message_in_the_stored_form_is_sent_once_when_due(failures, redis_serv
 
     asyncio.run(main())
     assert (client.llen("other"), client.zcard(key)) == (1, 1)
+
+
+@pytest.mark.parametrize("is_first", [False, True])
+@pytest.mark.parametrize(("steps", "expected"), [((Flaky, Flaky, 1), []), ((Flaky,), ["gave_up"])])
+def test_a_middleware_that_logs_the_error_adds_no_event(events, is_first, steps, expected):
+    class Logging(taskiq.TaskiqMiddleware):
+        def on_error(self, message, result, exception):
+            logging.getLogger("app").error("it failed", exc_info=exception)
+
+    async def main():
+        broker = taskiq.InMemoryBroker().with_middlewares(*[Logging()] * is_first)
+        taskiq_adapter.install(broker)
+        broker.add_middlewares(*[Logging()] * (not is_first))
+        task = broker.task(retry_on(Flaky, attempts=4, wait=0)(scripted(*steps)))
+        await (await task.kiq()).wait_result(0.01, timeout=30)
+
+    asyncio.run(main())
+    assert outcomes(events) == expected
+
+
+def test_a_mover_that_keeps_failing_is_reported_and_sends_what_it_can(
+    failures, redis_server, monkeypatch
+):
+    monkeypatch.setattr("frequent_failure.runners._later.REPORT_AFTER", 1)
+    monkeypatch.setattr("frequent_failure.runners.taskiq._redis._REST", 0.1)
+    client, key = redis_server.client(), "frequent_failure:delayed:taskiq"
+    client.set("broken", "not a list")
+    for due, queue in enumerate(("broken", "other")):
+        message = {"task_id": "1", "task_name": "job", "args": [], "kwargs": {}}
+        data = json.dumps({**message, "labels": {"queue_name": queue}}).encode()
+        client.zadd(key, {b"12345678" + data: due})
+
+    async def main():
+        taskiq_adapter.install(broker := ListQueueBroker(redis_server.url))
+        await asyncio.wait([asyncio.ensure_future(anext(broker.listen()))], timeout=2.5)
+
+    asyncio.run(main())
+    assert (client.llen("other"), client.zcard(key)) == (1, 1)
+    assert outcomes(failures.events) == ["still_failing"]
