@@ -1,4 +1,4 @@
-"""What held jobs cost each runner's worker, and how soon they are done once the upstream is back."""
+"""What held jobs cost a worker, and how soon they are done once the upstream is back."""
 
 import os
 import time
