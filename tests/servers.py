@@ -177,6 +177,12 @@ class RabbitServer(_Process):
         assert self._taken[kind] <= self.HOSTS
         return f"amqp://{user}:secret@127.0.0.1:{self.port}/{kind}{self._taken[kind] - 1}"
 
+    def limit_memory(self, share):
+        """Past that share of the machine's, the broker blocks every publisher."""
+        program = str(Path(self.process.args[0]).with_name("rabbitmqctl"))
+        command = [program, "set_vm_memory_high_watermark", f"{share:f}"]
+        subprocess.run(command, env=self._environment, check=True, capture_output=True)
+
     def restart(self, pause):
         os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()

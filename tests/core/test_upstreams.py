@@ -444,3 +444,25 @@ def test_a_batch_of_poison_jobs_dies_once_others_succeed(runner):
         runner.send(job, False, delay=minutes * 60)
     runner.work(1200)
     assert (len(runner.dead), len(runner.done)) == (30, 19)
+
+
+def test_a_success_that_the_ledger_missed_leaves_nothing_down(runner, ledger, monkeypatch):
+    held(runner).fails = lambda: False
+    with monkeypatch.context() as patch:
+        patch.setattr(settings.ledger.shared, "swap", scripted(OSError))
+        runner.work(8)
+    runner.work(45)
+    assert len(runner.done) == 100
+
+
+def test_a_ledger_that_has_forgotten_the_outage_lets_jobs_run(runner, ledger, monkeypatch):
+    held(runner).fails = lambda: False
+    monkeypatch.setattr(settings.ledger.shared, "upstream", lambda name, now: (None, 0))
+    runner.work(5)
+    assert len(runner.done) == 100
+
+
+def test_a_job_whose_ledger_its_waker_does_not_read_comes_back_by_itself(runner, tmp_path):
+    configure(ledger=f"sqlite:///{tmp_path}/named-in-the-child.db")
+    held(runner)
+    assert max(runner.waits) < 10

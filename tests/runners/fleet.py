@@ -51,6 +51,7 @@ class Fleet(ExitStack):
     stock        no `install` and no rules             watched  note each message that is run
     soon         a held job's wait is five seconds     staging  the runner's keys have a prefix
     spawn, fifo  Celery's children are spawned, or its queue on SQS is FIFO
+    burst        RQ's worker stops once its queue is empty
     policies     RabbitMQ limits each queue's life, length and time to live
     limited      the user may not declare our queues on RabbitMQ
     """
@@ -99,6 +100,7 @@ class Fleet(ExitStack):
         command = WORKERS[self.runner].format(queue="critical" if "critical" in flags else usual)
         command += f" -n worker{len(self.logs)}" * (self.runner == "celery")
         command += " -k process" * (self.runner == "huey" and "early" in self.flags)
+        command += " --burst" * ("burst" in flags)
         command += " --with-scheduler" * (self.runner == "rq" and "stock" in flags)
         return self._start(command.split(), flags, environment)
 

@@ -162,3 +162,17 @@ def test_the_ledger_follows_the_runners_namespace(fleet):
     fleet.until(lambda: fleet.redis.client().zcard("staging:frequent_failure:v1:held:payments"))
     fleet.command("release", "payments", ledger="?namespace=staging:")
     fleet.until(lambda: fleet.runs("waits"))
+
+
+@with_own_workers([""], ["rq"])
+def test_a_burst_wakes_the_jobs_that_another_worker_held(fleet):
+    fleet.hold()
+    for key in KEYS:
+        fleet.send("depends", key)
+    worker = fleet.worker()
+    fleet.until(lambda: fleet.redis.client().zcard("rq:scheduled:default") == len(KEYS))
+    fleet.stop(worker)
+    fleet.until(lambda: not fleet.redis.client().keys("rq:scheduler-lock:*"))
+    fleet.command("release", "payments")
+    fleet.worker("burst")
+    fleet.until(lambda: all(map(fleet.runs, KEYS)))

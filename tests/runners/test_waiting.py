@@ -3,6 +3,7 @@
 import json
 import time
 
+import kombu
 from fleet import OTHER_BROKERS, with_own_workers
 
 WAIT = 9
@@ -101,3 +102,37 @@ def test_a_fifo_queue_keeps_its_groups_and_is_given_no_copies(fleet):
     groups = [each["properties"]["MessageGroupId"] for each in seen if "retried" in each["args"]]
     assert (groups, "has been unknown" in fleet.log()) == (["bob", "bob"], False)
     assert "Received unregistered task" in fleet.log()
+
+
+@with_own_workers([], others=[("celery", "rabbitmq policies limited hops")])
+def test_a_hop_with_no_waiting_queue_outlives_a_time_to_live(fleet):
+    fleet.worker()
+    fleet.until(lambda: fleet.send("plain", "ready") or time.sleep(0.5) or fleet.runs("ready"))
+    fleet.send("patient", "job", "429:5,200")
+    assert_each_ran_again_once(fleet, ["job"], 5)
+
+
+@with_own_workers([], others=[("celery", "rabbitmq")])
+def test_a_waiting_queue_that_is_deleted_is_made_again_and_left_with_its_queue(fleet):
+    fleet.worker()
+    set_waiting(fleet, WAITING[:3], 4)
+    fleet.until(lambda: fleet.ask("scheduled") == 3)
+    fleet.ask("delete_queue", "frequent_failure.waiting.celery")
+    assert_each_ran_again_once(fleet, WAITING[:3], 4)
+    assert fleet.ask("leave", "celery")
+    with kombu.Connection(fleet.environment["BROKER"]) as connection:
+        queue = kombu.Queue("frequent_failure.waiting.celery", channel=connection.default_channel)
+        fleet.until(lambda: queue.queue_declare(passive=True).consumer_count == 0)
+
+
+@with_own_workers([], others=[("celery", "rabbitmq")])
+def test_a_broker_that_blocks_publishers_stops_no_worker(fleet):
+    fleet.ask("send_waiting", "waits", "200")
+    fleet.send("plain", "healthy")
+    fleet.broker.limit_memory(0.00001)
+    try:
+        fleet.worker()
+        fleet.until(lambda: fleet.runs("healthy"))
+    finally:
+        fleet.broker.limit_memory(0.6)
+    fleet.until(lambda: fleet.ask("scheduled") == 1)

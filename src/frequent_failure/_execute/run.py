@@ -29,7 +29,7 @@ class Run(ABC):
     held_for: str | None = None
     #: What `install(default=...)` was given.
     defaults = Defaults()
-    _on_lost_retry: Callable[[BaseException], None] | None = None
+    _on_lost_retry: Callable[[BaseException | None], None] | None = None
 
     def __init__(
         self,
@@ -105,8 +105,9 @@ class Run(ABC):
         """Run an async callback for a job that is not a coroutine."""
         block_on(awaitable)
 
-    def retry_was_lost(self, fault: BaseException) -> bool:
-        """Call this if the runner publishes the retry after the job has raised, and fails to.
+    def retry_was_lost(self, fault: BaseException | None) -> bool:
+        """Call this if the runner publishes the retry after the job has raised, and fails to, or
+        with `None` if it chooses not to.
 
         Reports the failure that was hidden for that retry, and returns whether there was one.
         """

@@ -17,6 +17,7 @@ from .._report import check_ins, deferred, outcomes, safety_net
 from .._report.deaths import report_killed
 from .._report.scope import current, run_around
 from .._report.upstreams import Use
+from .._report.waking import Waker
 from .._rules.rules import RetryOn, Rule, Transient, implied_transient
 from .._sentry import sdk
 from .._sentry.events import Report
@@ -128,7 +129,8 @@ class Supervision(Executor):
         if not (failure.is_upstreams_fault and run.can_postpone and await self._may_rerun(failure)):
             return None
         failure.attempt = 0  # it spends none
-        wait, is_long = use.postpone(str(run.id), use.name in self._asked, run.can_wake)
+        can_wake = run.can_wake and Waker.reads_this_ledger()
+        wait, is_long = use.postpone(str(run.id), use.name in self._asked, can_wake)
         run.held_for = use.name if is_long else None
         return float(wait)
 
@@ -180,8 +182,9 @@ class Supervision(Executor):
         return (cause, rule) if rule else None
 
     def hide(self, failure: Failure, wait: float | None) -> None:
-        def on_lost_retry(fault: BaseException) -> None:
-            mark(fault, failure)  # the runner logs that too, and one event is enough
+        def on_lost_retry(fault: BaseException | None) -> None:
+            if fault is not None:
+                mark(fault, failure)  # the runner logs that too, and one event is enough
             self.is_async = False
             self.give_up(failure, fault)
             drive(self.call_back(failure))

@@ -20,22 +20,22 @@ class Settings:
         self.skip_waits = False
         self.ledger = LedgerWithFallback(None)
         self._configured = False
-        self._url = ""
+        self.ledger_url = ""
 
     def choose_ledger(self, url: str | None) -> None:
         chosen = url or os.environ.get(VARIABLE, "").strip()
         self.ledger = LedgerWithFallback(open_ledger(chosen) if chosen else None)
-        self._configured, self._url = bool(url), chosen
+        self._configured, self.ledger_url = bool(url), chosen
 
     def read_environment(self) -> None:
         """Called as jobs are declared, so that a bad URL fails at start-up and not in an outage."""
-        if not self._configured and os.environ.get(VARIABLE, "").strip() != self._url:
+        if not self._configured and os.environ.get(VARIABLE, "").strip() != self.ledger_url:
             self.choose_ledger(None)
 
     def offer_redis(self, find_pool: Callable[[], Any], namespace: str = "") -> None:
         """Unless a ledger is named, keep it in the Redis that this connection pool leads to, under
         keys that start with `namespace`."""
-        if not self._url and self.ledger.shared is None:
+        if not self.ledger_url and self.ledger.shared is None:
             from .._storage.redis import RedisLedger
 
             self.ledger.shared = RedisLedger(find_pool, namespace)
@@ -44,7 +44,7 @@ class Settings:
         """No waits, and no real ledger, whatever the environment names."""
         self.on_failure, self.skip_waits = on_failure, True
         self.ledger = LedgerWithFallback(None)
-        self._configured, self._url = True, "memory"
+        self._configured, self.ledger_url = True, "memory"
 
 
 settings = Settings()

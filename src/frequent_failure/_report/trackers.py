@@ -22,6 +22,8 @@ class Tracker:
         self.name, self.health, self.waiting = name, Health(), 0
         self.last_success = self._read_at = 0.0
         self._stored: str | None = None
+        #: A change was made here that the ledger could not be told of.
+        self._has_strayed = False
         self._held_here: dict[str, float] = {}
         self._lock = threading.RLock()
 
@@ -49,7 +51,7 @@ class Tracker:
                 text = after._replace(changed=now).dumps()
                 found = settings.ledger.ask(lambda s: s.swap(self.name, self._stored, text))  # noqa: B023
                 if found is None or found[0]:
-                    self.health = after
+                    self.health, self._has_strayed = after, found is None
                     self._stored = found[1] if found else self._stored
                     return before
                 self._take(found[1])
@@ -59,7 +61,7 @@ class Tracker:
         """Return whether the ledger has both the job and the state, as a waker needs."""
         until = due + GRACE
         if settings.ledger.ask(lambda shared: shared.hold(self.name, [call], until)):
-            return self._stored is not None
+            return self._stored is not None and not self._has_strayed
         if len(self._held_here) < 100_000:
             with self._lock:
                 self._held_here[call] = until
@@ -67,8 +69,8 @@ class Tracker:
         return False
 
     def _take(self, text: str | None) -> None:
-        if text != self._stored:
-            self.health, self._stored = Health.loads(text), text
+        if text != self._stored or self._has_strayed:
+            self.health, self._stored, self._has_strayed = Health.loads(text), text, False
 
 
 class Trackers(dict[str, Tracker]):

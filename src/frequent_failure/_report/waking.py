@@ -11,7 +11,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextvars import Context
-from typing import Any
+from typing import Any, ClassVar
 
 from .._base.log import log_and_suppress
 from .._rules.outage import LONGEST_HOLD, Health
@@ -36,12 +36,19 @@ class Waker(ABC):
 
     #: How often `tick` should be called, in seconds.
     interval = 0.5
+    _ledger_url: ClassVar[str | None] = None
 
     def __init__(self, schedule: str | None = None) -> None:
         self._held = _InMemory() if schedule is None else _InLedger(schedule)
         self._batches: dict[str, int] = {}
         self._rests_until = 0.0
         self._stopping: threading.Event | None = None
+        Waker._ledger_url = settings.ledger_url
+
+    @staticmethod
+    def reads_this_ledger() -> bool:
+        """It does not if a process has named another since it was forked from its worker."""
+        return Waker._ledger_url in (None, settings.ledger_url)
 
     @abstractmethod
     def wake(self, jobs: Jobs) -> int:
@@ -51,27 +58,28 @@ class Waker(ABC):
         """Call it once the job is in the schedule. `wake` is given the `score` back."""
         self._held.add(upstream, id, score)
 
-    def tick(self, room: int = _LARGEST_BATCH) -> None:
-        """Wake the jobs that may run now, but no more than `room`."""
-        ledger, now = settings.ledger.shared, time.time()
+    def tick(self, room: int = _LARGEST_BATCH) -> int:
+        """Wake the jobs that may run now, but no more than `room`. Return how many."""
+        ledger, now, woken = settings.ledger.shared, time.time(), 0
         if ledger is None or now < self._rests_until:
-            return
+            return 0
         self._rests_until = now + _REST_AFTER_A_FAULT
         with log_and_suppress("waking held jobs"):
             names = self._held.upstreams(now)
             self._batches = {name: self._batches.get(name, _FIRST_BATCH) for name in names}
             for name in random.sample(names, min(len(names), _UPSTREAMS_PER_TICK)):
-                if room > 0:
-                    room -= self._wake_for(name, ledger, now, room)
+                if woken < room:
+                    woken += self._wake_for(name, ledger, now, room - woken)
             self._rests_until = 0
+        return woken
 
     def _wake_for(self, name: str, ledger: Any, now: float, room: int) -> int:
         batch, self._batches[name] = self._batches[name], _FIRST_BATCH
         # The jobs are read first, so the state is no older than the one that held them.
         oldest = self._held.jobs(name, now, min(batch, room), newest=False)
-        if not oldest or (state := ledger.upstream(name, now)[0]) is None:
+        if not oldest:
             return 0
-        health = Health.loads(state)
+        health = Health.loads(ledger.upstream(name, now)[0])
         if health.lets_all_run(now):
             self._batches[name] = min(2 * batch, _LARGEST_BATCH)
             return self._take(name, oldest, ledger, now)
@@ -102,10 +110,6 @@ class Waker(ABC):
         if self._stopping is not None:
             self._stopping.set()
             self._stopping = None
-
-    @property
-    def is_running(self) -> bool:
-        return self._stopping is not None
 
     def _run(self, stopping: threading.Event) -> None:
         while not stopping.wait(self.interval):

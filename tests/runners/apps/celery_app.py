@@ -97,6 +97,10 @@ def send_in_group(group, name, *args):
     return app.tasks[name].apply_async(args, MessageGroupId=group).id
 
 
+def send_waiting(*args):
+    app.tasks["plain"].apply_async(args, countdown=600, headers={_later.WAITS: True})
+
+
 def scheduled():
     return sum(map(len, (app.control.inspect(limit=1, timeout=20).scheduled() or {}).values()))
 
@@ -121,6 +125,10 @@ if __name__ == "__main__":
         record=record,
         revoke=app.control.revoke,
         scheduled=scheduled,
+        send_waiting=send_waiting,
+        leave=lambda queue: bool(
+            app.control.cancel_consumer(queue, reply=True, limit=1, timeout=20)
+        ),
         delete_queue=delete_queue,
         send_in_group=send_in_group,
     )

@@ -46,6 +46,8 @@ if "hurry" in FLAGS:
     _unknown.FIRST_WAIT, _unknown.LONGEST_WAIT = 1, 1.5
 if "timeouts" in FLAGS:
     _later.WaitingQueue.hop = 1.5
+if "hops" in FLAGS:
+    _later.WaitingQueue.hop = 3.5  # which is past the time to live in `policies`
 if "soon" in FLAGS:
     outage.LONGEST_HOLD = 5
 if "brief" in FLAGS:

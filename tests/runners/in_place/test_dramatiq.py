@@ -6,6 +6,7 @@ import dramatiq
 import pytest
 import sentry_sdk
 from dramatiq.brokers.redis import RedisBroker
+from dramatiq.middleware import Retries
 from helpers import (
     Flaky,
     Gone,
@@ -139,3 +140,16 @@ def test_a_middleware_that_captures_a_discard_makes_no_event(failures, broker):
     dramatiq.actor(discard_on(Gone)(scripted(Gone)), broker=broker).send()
     broker.join("default")
     assert (len(failures.decisions), failures.events) == (1, [])
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_subclass_of_retries_that_declines_leaves_a_report(failures, broker, fails):
+    class Declining(Retries):
+        def after_process_message(self, broker, message, **outcome):
+            if fails:
+                message.fail()
+
+    broker.middleware[:] = [Declining() if type(m) is Retries else m for m in broker.middleware]
+    dramatiq.actor(transient(Flaky)(scripted(Flaky)), broker=broker).send()
+    [event] = wait_for(lambda: failures.events, timeout=10)
+    assert event["logentry"]["formatted"].endswith("gave up after 1 attempt")

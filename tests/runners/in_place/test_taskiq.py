@@ -142,3 +142,16 @@ def test_a_mover_that_keeps_failing_is_reported_and_sends_what_it_can(
     asyncio.run(main())
     assert (client.llen("other"), client.zcard(key)) == (1, 1)
     assert outcomes(failures.events) == ["still_failing"]
+
+
+def test_drain_sends_each_job_once_and_says_if_a_worker_adds_more(redis_server):
+    async def main():
+        later = taskiq_adapter.later_for(broker := ListQueueBroker(redis_server.url))
+        message = broker.formatter.dumps(AsyncKicker("job", broker, {})._prepare_message())
+        await later.kick(message, 3600)
+        draining = asyncio.ensure_future(later.drain())
+        await asyncio.sleep(0.3)
+        await later.kick(message, 3600)
+        return await draining
+
+    assert (asyncio.run(main()), redis_server.client().llen("taskiq")) == ((1, 1), 1)

@@ -4,10 +4,8 @@ import re
 import time
 from typing import Any
 
-from kombu import Consumer, Queue
-
-from .. import WaitingQueue, log_and_suppress
-from . import _later, _timer, _upgrade
+from .. import log_and_suppress
+from . import _later, _upgrade
 
 
 class Broker:
@@ -17,7 +15,7 @@ class Broker:
         self._consumer, self._app = consumer, consumer.app
 
     def divert(self, message: Any, wait: float) -> bool:
-        """Publish a copy that waits elsewhere, if it must not wait here. Return whether so."""
+        """Replace it with a copy that waits elsewhere, if it must not here. Return whether so."""
         return False
 
     def keep(self, message: Any) -> None:
@@ -75,6 +73,8 @@ class Sqs(Broker):
         if _later.is_fifo(message.delivery_info) or not (queue := self.queue_of(message)):
             return False
         self._publish(message, queue, DelaySeconds=_later.sqs_delay(wait))
+        with log_and_suppress("acknowledging a task that has moved"):
+            message.ack()
         return True
 
 
@@ -116,104 +116,6 @@ class Redis(Broker):
         import redis
 
         return redis.Redis(connection_pool=self._channel.pool)  # kombu's prefixes only some keys
-
-
-class RabbitMq(Broker):
-    """It closes a channel that keeps a message for too long, so a wait goes in hops. Where the
-    prefetch count is fixed, it is spent in a `WaitingQueue`."""
-
-    def __init__(self, consumer: Any) -> None:
-        super().__init__(consumer)
-        is_fixed = consumer.connection.qos_semantics_matches_spec
-        self._is_fixed = is_fixed or _later.has_quorum_queues(self._app)
-        #: By the task's own queue. `None` where the broker refused.
-        self._listeners: dict[str, Any] = {}
-        #: When each message that is kept must move on.
-        self._leaves_at: dict[Any, float] = {}
-
-    def divert(self, message: Any, wait: float) -> bool:
-        if not self._is_fixed or message.channel is not self._consumer.task_consumer.channel:
-            return False
-        queue = self.queue_of(message)
-        if not (queue and self._listen_for(queue)):
-            return False
-        self._publish(message, WaitingQueue("", queue).name)
-        return True
-
-    def keep(self, message: Any) -> None:
-        leaves_at = time.time() + WaitingQueue.hop
-        if _later.HELD_FOR in message.headers:
-            # Thousands may be due at once, which is a backlog for the queue and not for the pool.
-            leaves_at = min(leaves_at, _later.due(message.headers) - 1)
-        self._leaves_at[message] = leaves_at
-
-    def tick(self) -> None:
-        from celery.worker.state import task_ready
-
-        now, kept = time.time(), self._leaves_at
-        self._leaves_at = {m: at for m, at in kept.items() if at > now and not m.acknowledged}
-        if not (leaving := {m for m, at in kept.items() if at <= now and not m.acknowledged}):
-            return
-        for request, _ in _timer.take(self._consumer.timer, lambda each: each.message in leaving):
-            task_ready(request)
-            self._consumer.qos.decrement_eventually()
-            self._hop(request.message)
-
-    def _hop(self, message: Any) -> None:
-        queue, is_sent = self.queue_of(message), False
-        if queue and self._listeners.get(queue) and _later.due(message.headers) > time.time() + 1:
-            queue = WaitingQueue("", queue).name
-        if queue and message.channel is not self._consumer.task_consumer.channel:
-            with log_and_suppress("moving a waiting task"):
-                self._publish(message, queue)
-                is_sent = True
-        if is_sent:
-            message.ack()
-        else:
-            message.requeue()
-
-    def stop(self) -> None:
-        listeners, self._listeners = self._listeners, {}
-        for listener in listeners.values():
-            if listener and listener.channel:
-                listener.cancel()
-
-    def _listen_for(self, queue: str) -> bool:
-        from amqp.exceptions import AccessRefused, PreconditionFailed
-
-        def receive(message: Any) -> None:
-            message.delivery_info["routing_key"] = queue  # where the task's own retry must go
-            self._consumer.task_consumer.on_message(message)
-
-        if queue in self._listeners:
-            return self._listeners[queue] is not None
-        waiting = WaitingQueue("", queue)
-        try:
-            with self._app.connection_for_write() as connection:  # a refusal closes it
-                Queue(waiting.name, queue_arguments=waiting.arguments)(connection).declare()
-        except (AccessRefused, PreconditionFailed) as refusal:
-            waiting.warn_of(refusal)
-            self._listeners[queue] = None
-            return False
-        self._listeners[queue] = listener = Consumer(
-            None, on_message=receive, accept=self._app.conf.accept_content, auto_declare=False
-        )
-        # Not from inside a delivery, since others arrive while the broker answers.
-        self._consumer.call_soon(self._listen, listener, waiting)
-        return True
-
-    def _listen(self, listener: Any, waiting: WaitingQueue) -> None:
-        if listener not in self._listeners.values():  # the worker has stopped
-            return
-        listener.revive(self._consumer.connection.channel())
-        listener.qos(prefetch_count=waiting.prefetch)
-        listener.add_queue(Queue(waiting.name))
-        listener.consume()
-
-
-def for_worker(consumer: Any) -> Broker:
-    kinds = {"amqp": RabbitMq, "redis": Redis, "sqs": Sqs}
-    return kinds.get(consumer.connection.transport.driver_type, Broker)(consumer)
 
 
 def _matches(binding: str | None, key: str | None) -> bool:

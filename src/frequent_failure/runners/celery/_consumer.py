@@ -9,8 +9,10 @@ from celery import bootsteps
 from kombu.common import ignore_errors
 
 from .. import SINCE, log_and_suppress
-from . import _brokers, _kills
-from ._later import HELD_FOR, WAITS, due, is_fifo, visibility_timeout
+from . import _kills
+from ._brokers import Broker, Redis, Sqs
+from ._later import HELD_FOR, WAITS, driver, due, is_fifo, visibility_timeout
+from ._rabbitmq import RabbitMq
 from ._timer import TimerWaker
 
 
@@ -19,7 +21,7 @@ class Waiting(bootsteps.StartStopStep):  # type: ignore[misc]
     _ticker: Any = None
 
     def __init__(self, consumer: Any, **_: Any) -> None:
-        self._consumer = consumer
+        self._consumer, self._waker = consumer, TimerWaker(consumer)
         # Only now, since Sentry misses a worker whose modules were imported before its `init`.
         _kills.watch(t for t in consumer.app.tasks.values() if hasattr(t, "_frequent_failure"))
         # The signals `task_unknown` and `task_received` come too late to put a message back.
@@ -28,9 +30,10 @@ class Waiting(bootsteps.StartStopStep):  # type: ignore[misc]
         consumer.create_task_handler = lambda: functools.partial(self._on_message, create())
 
     def start(self, consumer: Any) -> None:
-        self._broker, self._waker = _brokers.for_worker(consumer), TimerWaker(consumer)
+        kinds = {"amqp": RabbitMq, "redis": Redis, "sqs": Sqs}
+        self._broker: Broker = kinds.get(driver(consumer.app), Broker)(consumer)
         self._ticker = consumer.timer.call_repeatedly(
-            self._waker.interval, self._tick, [self._waker]
+            self._waker.interval, self._tick, [self._broker]
         )
 
     def stop(self, consumer: Any) -> None:
@@ -41,26 +44,23 @@ class Waiting(bootsteps.StartStopStep):  # type: ignore[misc]
 
     shutdown = stop
 
-    def _tick(self, waker: TimerWaker) -> None:
-        if self._ticker is None or waker is not self._waker:  # gevent's timer outlives `cancel`
+    def _tick(self, broker: Broker) -> None:
+        if self._ticker is None or broker is not self._broker:  # gevent's timer outlives `cancel`
             return
         with log_and_suppress("keeping tasks waiting"):
-            waker.tick(waker.room())
-            self._broker.tick()
+            self._waker.tick(self._waker.room())
+            broker.tick()
 
     def _on_message(self, handle: Any, message: Any) -> Any:
         headers = message.headers
         if not (headers and WAITS in headers and "id" in headers):
             return handle(message)
         if (wait := due(headers) - time.time()) > 1:
-            is_sent = False
             with log_and_suppress("sending a task to wait"):
-                is_sent = self._broker.divert(message, wait)
-            if is_sent:
-                return message.ack()
+                if self._broker.divert(message, wait):
+                    return None
         theirs = headers.get("eta")
-        # A held task that is all but due must take up a slot, or a backlog would flood the pool.
-        is_due = wait <= (1 if HELD_FOR in headers else 0)
+        is_due = wait <= 0
         moment = datetime.fromtimestamp(due(headers), timezone.utc)
         headers["eta"] = None if is_due else moment.isoformat()
         try:
@@ -93,7 +93,6 @@ class Waiting(bootsteps.StartStopStep):  # type: ignore[misc]
     def _put_back(self, message: Any, wait: float) -> None:
         consumer, broker = self._consumer, self._broker
         if broker.divert(message, wait):
-            message.ack()
             return
 
         def hand_back() -> None:

@@ -27,7 +27,7 @@ from .. import (
 )
 from ._later import DUE, HELD_FOR, DelayedOnRedis, later
 from ._middleware import find, misses_skips
-from ._run import POSTPONED, DramatiqRun
+from ._run import POSTPONED, DramatiqRun, has_enqueued
 
 __all__ = ["install"]
 
@@ -100,6 +100,9 @@ class _Middleware(Middleware):
     def before_worker_boot(self, broker: Any, worker: Any) -> None:
         if pool := _redis_pool(broker):
             offer_redis(lambda: pool, f"{broker.namespace}:" * (broker.namespace != "dramatiq"))
+
+    def after_enqueue(self, broker: Broker, message: Any, delay: Any) -> None:
+        has_enqueued.set(True)
 
     def after_ack(self, broker: Broker, message: Any) -> None:
         if delayed := self.delayed.get(message.queue_name):

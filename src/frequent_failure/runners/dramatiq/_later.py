@@ -25,6 +25,7 @@ def later(broker: Any, message: Any, wait: float) -> None:
     # The same connection and middleware, on a channel that raises unless a queue has taken it.
     confirming, theirs = copy.copy(broker), vars(broker.state).pop("channel", None)
     confirming.confirm_delivery = True
+    broker.queues_pending.add(message.queue_name)  # Dramatiq 1 would not notice that it is gone
     try:
         confirming.enqueue(message, delay=math.ceil(min(wait, hop) * 1000) or None)
     finally:

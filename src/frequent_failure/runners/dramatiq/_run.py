@@ -9,6 +9,7 @@ import time
 import traceback
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any
 
 from dramatiq.asyncio import get_event_loop_thread
@@ -21,6 +22,7 @@ from ._later import HELD_FOR, later
 from ._middleware import find, in_place_of
 
 POSTPONED = "frequent_failure_postponed"
+has_enqueued: ContextVar[bool] = ContextVar("frequent_failure.dramatiq.enqueued", default=False)
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
@@ -60,9 +62,10 @@ class DramatiqRun(Run):
         broker, message, retries = self._actor.broker, self._message, self._retries
 
         def as_usual() -> None:
+            has_enqueued.set(False)
             type(retries).after_process_message(retries, broker, message, exception=shown)
-            if message.failed:
-                raise RuntimeError("the Retries middleware declined")
+            if message.failed or not has_enqueued.get():  # a subclass has rules of its own
+                self.retry_was_lost(None)
 
         self._publish(as_usual)
         return Retry(str(error)) if isinstance(error, FrequentFailureError) else error

@@ -97,7 +97,7 @@ def _on_signal(huey: Huey, signal: str, task: Task) -> None:
         return
     if signal == signals.SIGNAL_RETRYING:
         if run:
-            run.goes_on = True
+            run.goes_on, task.on_error = True, task.on_error or run.error_handler
             if run.is_counted:
                 _counts.mark_for_retry(task, normalize_time(delay=0, utc=huey.utc))
     elif _counts.may_exist(task) and not (signal in _TURNED_AWAY and task.retries):
@@ -138,6 +138,7 @@ def _name(task_class: type) -> str:
 class _HueyRun(Run):
     time_limits = (TaskTimeout,)
     goes_on = is_stopped = is_counted = False
+    error_handler = None
 
     def __init__(self, function: Any, name: str, huey: Huey, task: Task) -> None:
         super().__init__(function, name, task.id, task.args, task.kwargs)
@@ -158,6 +159,7 @@ class _HueyRun(Run):
             life = task.expires_resolved - normalize_time(delay=0, utc=huey.utc)
             wait = min(wait, max(life.total_seconds(), 1))
         self.is_counted = True
+        self.error_handler, task.on_error = task.on_error, None  # Huey 2 would run it now
         return RetryTask(str(error), delay=wait)
 
     @property

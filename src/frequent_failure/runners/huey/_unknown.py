@@ -46,6 +46,7 @@ def admit_unknown_tasks(huey: Huey) -> None:
 
 def put_back(huey: Huey, task: UnknownTask) -> None:
     unknown, since = huey._frequent_failure, (task.message.kwargs or {}).pop(SINCE, None)
+    stored = 0
 
     def send(wait: float) -> None:
         nonlocal stored
@@ -55,7 +56,6 @@ def put_back(huey: Huey, task: UnknownTask) -> None:
         task.eta = normalize_time(delay=timedelta(seconds=wait), utc=huey.utc)
         huey.add_schedule(task)
 
-    stored = 0
     with suppress(Exception):  # the job is then put back as any other, or reported
         if not huey.ready_to_run(task):
             huey.add_schedule(task)

@@ -74,12 +74,10 @@ def _patch(owner: type, name: str, around: Callable[..., Any]) -> None:
 
 def _work(original: Any, *args: Any, **kwargs: Any) -> Any:
     call = inspect.signature(original).bind(*args, **kwargs)
-    worker, burst = args[0], call.arguments.get("burst", False)
-    if _scheduler.is_needed(worker, burst):  # without one a delayed retry never runs
-        call.arguments["with_scheduler"] = True
-    RqRun.can_wake = _scheduler.can_wake(burst)
-    prefix = getattr(defaults, "RQ_KEY_PREFIX", "rq")
+    worker, prefix = args[0], getattr(defaults, "RQ_KEY_PREFIX", "rq")
     offer_redis(lambda: worker.connection.connection_pool, f"{prefix}:" * (prefix != "rq"))
+    if _scheduler.prepare(worker, call.arguments.get("burst", False)):
+        call.arguments["with_scheduler"] = True  # without one a delayed retry never runs
     global _runs_a_decorated_job
     _runs_a_decorated_job = mmap.mmap(-1, 1)
     return original(*call.args, **call.kwargs)

@@ -7,7 +7,6 @@ from typing import Any
 
 from rq.job import JobStatus
 
-from .. import SortedSetWaker
 from . import _notes
 from ._notes import TTL
 
@@ -38,11 +37,7 @@ def put_aside(run: Any, worker: Any, job: Any, queue: Any, execution: Any, wait:
     if hasattr(worker, "_release_slot_safely"):  # RQ 2 has no rate limits
         worker._release_slot_safely(job)
     if run.held_for:
-        waker_for(queue).add(run.held_for, job.id, due)
-
-
-def waker_for(queue: Any) -> SortedSetWaker:
-    return SortedSetWaker(queue.connection.connection_pool, queue.scheduled_job_registry.key)
+        run.wakers[job.origin].add(run.held_for, job.id, due)
 
 
 def has_expired(job: Any, notes: dict[str, Any]) -> bool:

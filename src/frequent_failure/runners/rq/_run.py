@@ -1,16 +1,18 @@
 """One run of an RQ job."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from rq.timeouts import JobTimeoutException
 
-from .. import Run, UnknownJobs
+from .. import Run, UnknownJobs, Waker
 from . import _notes
 from ._notes import RUNS
 
 
 class RqRun(Run):
     unknown: UnknownJobs | None = None
+    #: By the name of each of the worker's queues.
+    wakers: ClassVar[dict[str, Waker]] = {}
     short_lived = True
     time_limits = (JobTimeoutException,)
     discarded = is_listed = is_postponed = is_ended = False
@@ -20,6 +22,7 @@ class RqRun(Run):
     def __init__(self, job: Any, retries: bool) -> None:
         super().__init__(None, name_of(job), job.id, tuple(job.args), job.kwargs)
         self._job, self._retries = job, retries
+        self.can_wake = self.can_wake and job.origin in self.wakers
         self.notes = _notes.take(job, getattr(job, "_frequent_failure_has_run", False))
 
     @property

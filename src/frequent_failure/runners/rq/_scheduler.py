@@ -7,21 +7,28 @@ import rq.scheduler
 from redis import RedisError
 from tenacity import Retrying, retry_if_exception_type, wait_fixed
 
-from .. import log_and_suppress
-from ._later import waker_for
+from .. import SortedSetWaker
+from ._run import RqRun
 
 
-def is_needed(worker: Any, burst: bool) -> bool:
-    """A burst runs it only once, and is often in a test, on a Redis that cannot run it at all."""
-    return not burst or any(
-        worker.connection.zcard(queue.scheduled_job_registry.key) for queue in worker.queues
-    )
-
-
-def can_wake(burst: bool) -> bool:
-    """Only a forked scheduler has our part in it."""
+def prepare(worker: Any, burst: bool) -> bool:
+    """Return whether the worker needs it. A burst runs it only once, and is often in a test, on a
+    Redis that cannot run it at all."""
+    pool = worker.connection.connection_pool
+    keys = {queue.name: queue.scheduled_job_registry.key for queue in worker.queues}
+    # Only a forked scheduler has our part in it.
     forks = hasattr(rq.scheduler, "ForkProcess") or multiprocessing.get_start_method() == "fork"
-    return forks and not burst
+    RqRun.can_wake = forks and not burst
+    if burst and not any(map(worker.connection.zcard, keys.values())):
+        return False
+    RqRun.wakers = {name: SortedSetWaker(pool, key) for name, key in keys.items()}
+    while burst and _wake():
+        pass
+    return True
+
+
+def _wake() -> int:
+    return sum(waker.tick() for waker in RqRun.wakers.values())
 
 
 def start(original: Any, worker: Any, burst: bool = False, *args: Any, **kwargs: Any) -> None:
@@ -40,19 +47,13 @@ def start(original: Any, worker: Any, burst: bool = False, *args: Any, **kwargs:
 
 def work(original: Any, scheduler: Any) -> None:
     """A scheduler ends on the first error from Redis, and is as slow to be replaced."""
-    with log_and_suppress("setting up the waking of held jobs"):
-        wakers = [
-            waker_for(rq.Queue(name, connection=scheduler.connection))
-            for name in scheduler._queue_names
-        ]
-        enqueue = scheduler.enqueue_scheduled_jobs
+    enqueue = scheduler.enqueue_scheduled_jobs
 
-        def wake_and_enqueue() -> None:
-            for waker in wakers:
-                waker.tick()
-            enqueue()
+    def wake_and_enqueue() -> None:
+        _wake()
+        enqueue()
 
-        scheduler.enqueue_scheduled_jobs = wake_and_enqueue
+    scheduler.enqueue_scheduled_jobs = wake_and_enqueue
     try:
         Retrying(
             retry=retry_if_exception_type(RedisError),

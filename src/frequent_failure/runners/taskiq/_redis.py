@@ -62,15 +62,14 @@ class OnRedis(Later):
         if held_for:
             self._waker.add(held_for, message.task_id, due)
 
-    async def drain(self) -> int:
-        """Send every message now, due or not. Return how many there were."""
-        count = 0
-        while entries := await self._redis.zrange(self.key, 0, _BATCH - 1):
+    async def drain(self) -> tuple[int, int]:
+        """Send every message now, due or not. Return how many there were, and how many are left."""
+        count = await self._redis.zunionstore(self.key, {self.key: 0})  # every score becomes 0
+        while entries := await self._redis.zrangebyscore(self.key, 0, 0, 0, _BATCH):
             for entry in entries:
-                await self._redis.zadd(self.key, {entry: 0}, xx=True)
                 await self._send(entry, time.time())
-            count += len(entries)
-        return count
+        await asyncio.sleep(1)  # for a worker that is still running to show itself
+        return count, await self._redis.zcard(self.key)
 
     async def _send_when_due(self, stopping: asyncio.Event) -> None:
         mover, waker = Mover(self.key), _Waker(self.redis_pool, self.key)
