@@ -229,7 +229,7 @@ def test_a_lock_against_duplicates_loses_no_retry_and_is_released(
     app.conf.update(singleton_backend_url=redis_server.url, worker_send_task_events=True)
     celery_adapter.install(app)
     job, store = scripted(Flaky, "done"), redis_server.client()
-    task = app.task(base=Singleton, shared=False, default_retry_delay=0)(rule(job))
+    task = app.task(name="locked", base=Singleton, shared=False, default_retry_delay=0)(rule(job))
     (listener := store.pubsub()).psubscribe("*celeryev*")
 
     def is_closed():
@@ -245,7 +245,7 @@ def test_a_lock_against_duplicates_loses_no_retry_and_is_released(
 
 def test_a_second_worker_starts_in_one_process(app, failures):
     app.conf.broker_transport_options = {"polling_interval": 0.05}
-    task = app.task(shared=False)(scripted("done"))
+    task = app.task(name="twice", shared=False)(scripted("done"))
     for _ in range(2):
         with start_worker(app, perform_ping_check=False):
             assert task.delay().get(20, interval=0.05) == "done"

@@ -108,7 +108,7 @@ def test_a_middleware_hears_of_the_failure_and_then_of_its_retry(failures, broke
 @pytest.mark.parametrize("rule", [None, transient(Flaky), retry_on(Flaky, attempts=2, wait=0)])
 @pytest.mark.parametrize("is_default", [False, True])
 def test_a_failed_jobs_locals_do_not_wait_for_the_collector(
-    redis_server, monkeypatch, request, rule, is_default
+    failures, redis_server, request, rule, is_default
 ):
     class Large:
         pass
@@ -120,7 +120,8 @@ def test_a_failed_jobs_locals_do_not_wait_for_the_collector(
         raise Flaky
 
     alive, runs, broker = weakref.WeakSet(), [], RedisBroker(url=redis_server.url)
-    monkeypatch.setattr(logging.root.manager, "disable", logging.CRITICAL)  # pytest keeps records
+    request.addfinalizer(lambda: logging.disable(logging.NOTSET))
+    logging.disable()  # pytest would keep each record, and its traceback
     request.addfinalizer(gc.enable)
     gc.disable()
     install(broker, default=rule if is_default else None)
@@ -153,3 +154,10 @@ def test_a_subclass_of_retries_that_declines_leaves_a_report(failures, broker, f
     dramatiq.actor(transient(Flaky)(scripted(Flaky)), broker=broker).send()
     [event] = wait_for(lambda: failures.events, timeout=10)
     assert event["logentry"]["formatted"].endswith("gave up after 1 attempt")
+
+
+def test_an_unknown_message_does_not_hang_a_users_test(broker):
+    broker.declare_queue("default")
+    broker.enqueue(dramatiq.Message("default", "absent", (), {}, {}))
+    broker.join("default", fail_fast=False, timeout=5000)
+    assert len(broker.dead_letters) == 1

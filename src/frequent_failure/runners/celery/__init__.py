@@ -82,7 +82,8 @@ def _supervise_tasks(app: Celery, options: _Options) -> None:
 
 
 def _supervise(app: Celery, task: Task) -> None:
-    if hasattr(task, "_frequent_failure") or task.name.startswith("celery."):
+    is_new = hasattr(task, "run") and not hasattr(task, "_frequent_failure")
+    if not is_new or task.name.startswith("celery."):
         return
     task._frequent_failure = app  # `task.app` may be another
     # Inside `autoretry_for`, which would publish a retry before we had decided on one.

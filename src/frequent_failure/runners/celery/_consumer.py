@@ -75,7 +75,8 @@ class Waiting(bootsteps.StartStopStep):  # type: ignore[misc]
 
     def _on_unknown(self, body: Any, message: Any, error: KeyError) -> None:
         unknown, headers = self._consumer.app._frequent_failure.unknown, message.headers
-        if not (unknown and self._broker.queue_of(message)) or is_fifo(message.delivery_info):
+        can_wait = unknown and self._ticker and self._broker.queue_of(message)
+        if not can_wait or is_fifo(message.delivery_info):
             self._reject(body, message, error)
             return
         # A job is not late before it is due.

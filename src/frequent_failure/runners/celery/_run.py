@@ -27,7 +27,7 @@ class CeleryRun(Run):
         super().__init__(function, task.name, request.id, args, kwargs)
         self._task, self._request = task, request
         self.defaults = task._frequent_failure._frequent_failure.defaults
-        if request.headers and _later.WAITS in request.headers:
+        if isinstance(request.headers, dict) and _later.WAITS in request.headers:
             _later.forget_the_wait(request)
 
     def count(self) -> int:

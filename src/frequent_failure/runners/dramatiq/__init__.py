@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from dramatiq import Broker, GenericActor, Middleware
+from dramatiq.brokers.stub import StubBroker
 from dramatiq.errors import ActorNotFound
 
 from .. import (
@@ -40,7 +41,9 @@ def install(
     """Let the decorators on this broker's actors see and steer Dramatiq's retries."""
     require("dramatiq", "1.17", "2.2", Middleware, "after_consumer_thread_boot")
     mark_installed("dramatiq")
-    unknown, defaults = UnknownJobs(keep_unknown), Defaults(default)
+    # No later worker will come to a test's broker, whose `join` would wait for ever.
+    unknown = UnknownJobs(None if isinstance(broker, StubBroker) else keep_unknown)
+    defaults = Defaults(default)
     if (ours := find(broker, _Middleware)) is None:
         broker.add_middleware(ours := _Middleware())
     ours.unknown, ours.defaults = unknown, defaults

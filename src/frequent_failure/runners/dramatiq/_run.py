@@ -116,6 +116,7 @@ class DramatiqRun(Run):
                 if not frame.f_code.co_flags & _SUSPENDS:  # it may be another task's, and would end
                     with suppress(RuntimeError):  # it is still running
                         frame.clear()
+                        frame.f_locals  # noqa: B018  (which empties the copy that Sentry read)
 
     @property
     def _retries(self) -> Any:
