@@ -3,6 +3,8 @@
 import sys
 import time
 
+import pytest
+import rq.defaults
 from fleet import OTHER_BROKERS, with_own_workers
 from helpers import run_python
 
@@ -111,8 +113,9 @@ def test_a_held_job_can_be_revoked_and_a_later_retry_keeps_its_wait(fleet):
     hold_jobs(fleet, revoked="200", retried="500,200")
     fleet.until(lambda: fleet.ask("scheduled") == 2)
     fleet.ask("revoke", fleet.ids["revoked"])
-    assert fleet.record("revoked").startswith("REVOKED")
+    fleet.until(lambda: "flagged as revoked" in fleet.log())
     fleet.command("release", "payments")
+    assert fleet.record("revoked").startswith("REVOKED")
     fleet.record("retried")
     first, second = fleet.upstream.hits["retried"]
     assert (fleet.runs("revoked"), second - first >= 1.5) == (0, True)
@@ -152,6 +155,8 @@ def test_held_jobs_hold_up_no_other_delayed_message(fleet):
 
 @with_own_workers(["staging"], ["celery", "dramatiq", "rq"])
 def test_the_ledger_follows_the_runners_namespace(fleet):
+    if fleet.runner == "rq" and not hasattr(rq.defaults, "RQ_KEY_PREFIX"):
+        pytest.skip("this RQ has no prefix")
     fleet.hold()  # which is production's
     fleet.worker()
     fleet.send("depends", "runs")

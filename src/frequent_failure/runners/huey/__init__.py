@@ -51,7 +51,8 @@ def install(
     huey: Huey, *, default: Default = None, keep_unknown: Duration | None = KEEP_UNKNOWN
 ) -> None:
     """Let the decorators on this instance's tasks see and steer Huey's retries."""
-    require("huey", "2.5", "3.6", huey, "_registry._registry", "deserialize_task", "read_schedule")
+    needs = "_registry._registry", "_get_timestamp", "deserialize_task", "read_schedule"
+    require("huey", "2.5", "3.6", huey, *needs)
     mark_installed("huey")
     huey._frequent_failure_defaults = Defaults(default)
     for task_class in huey._registry._registry.values():
@@ -99,7 +100,7 @@ def _on_signal(huey: Huey, signal: str, task: Task) -> None:
         if run:
             run.goes_on, task.on_error = True, task.on_error or run.error_handler
             if run.is_counted:
-                _counts.mark_for_retry(task, normalize_time(delay=0, utc=huey.utc))
+                _counts.mark_for_retry(task, huey._get_timestamp())
     elif _counts.may_exist(task) and not (signal in _TURNED_AWAY and task.retries):
         runs, waits = (_counts.add(huey.storage, what, task, 0) for what in (RUNS, WAITS))
         _counts.forget(huey.storage, task)
@@ -156,7 +157,7 @@ class _HueyRun(Run):
         huey, task = self._huey, self._task
         _counts.add(huey.storage, WAITS, task)
         if task.expires_resolved:  # that is reported as it comes due
-            life = task.expires_resolved - normalize_time(delay=0, utc=huey.utc)
+            life = task.expires_resolved - huey._get_timestamp()
             wait = min(wait, max(life.total_seconds(), 1))
         self.is_counted = True
         self.error_handler, task.on_error = task.on_error, None  # Huey 2 would run it now

@@ -52,7 +52,7 @@ def put_back(huey: Huey, task: UnknownTask) -> None:
         nonlocal stored
         stored = stored or _counts.add(huey.storage, _counts.SINCE, task, int(since))
         # Any worker that then runs it sees that it has waited, and forgets its age.
-        task.message = task.message._replace(eta=normalize_time(delay=0, utc=huey.utc))
+        task.message = task.message._replace(eta=huey._get_timestamp())
         task.eta = normalize_time(delay=timedelta(seconds=wait), utc=huey.utc)
         huey.add_schedule(task)
 

@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from huey.utils import normalize_time
-
 from .. import SortedSetWaker
 
 # One step, so that no crash loses or doubles a task.
@@ -23,7 +21,7 @@ class ScheduleWaker(SortedSetWaker):
     def wake(self, jobs: Mapping[str, float]) -> int:
         """A lower score is not enough: a worker goes by the ETA in the message."""
         serializer, woken = self._huey.serializer, 0
-        now = normalize_time(delay=0, utc=self._huey.utc)
+        now = self._huey._get_timestamp()
         for id, score in jobs.items():
             for data in self.redis.zrangebyscore(self.key, score, score):
                 if (message := serializer.deserialize(data)).id == id:
