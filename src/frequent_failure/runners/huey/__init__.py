@@ -9,7 +9,6 @@ from huey import exceptions, signals
 from huey.api import Huey, Task
 from huey.exceptions import CancelExecution, RetryTask
 from huey.storage import RedisStorage
-from huey.utils import normalize_time
 
 from ... import FrequentFailureError
 from .. import (
@@ -73,7 +72,7 @@ def _on_startup(huey: Huey) -> None:
     """Called in each of the consumer's workers, which may be threads or processes."""
     if isinstance(huey.storage, RedisStorage):
         offer_redis(lambda: huey.storage.pool)
-        with _starting:
+        with _starting, log_and_suppress("setting up the waking of held jobs"):
             huey._frequent_failure_waker = huey._frequent_failure_waker or ScheduleWaker(huey)
             huey._frequent_failure_waker.start()
 

@@ -7,21 +7,22 @@ import rq.scheduler
 from redis import RedisError
 from tenacity import Retrying, retry_if_exception_type, wait_fixed
 
-from .. import SortedSetWaker
+from .. import SortedSetWaker, log_and_suppress
 from ._run import RqRun
 
 
 def prepare(worker: Any, burst: bool) -> bool:
     """Return whether the worker needs it. A burst runs it only once, and is often in a test, on a
     Redis that cannot run it at all."""
-    pool = worker.connection.connection_pool
     keys = {queue.name: queue.scheduled_job_registry.key for queue in worker.queues}
     # Only a forked scheduler has our part in it.
     forks = hasattr(rq.scheduler, "ForkProcess") or multiprocessing.get_start_method() == "fork"
     RqRun.can_wake = forks and not burst
     if burst and not any(map(worker.connection.zcard, keys.values())):
         return False
-    RqRun.wakers = {name: SortedSetWaker(pool, key) for name, key in keys.items()}
+    with log_and_suppress("setting up the waking of held jobs"):
+        pool = worker.connection.connection_pool
+        RqRun.wakers = {name: SortedSetWaker(pool, key) for name, key in keys.items()}
     while burst and _wake():
         pass
     return True

@@ -72,9 +72,11 @@ class OnRedis(Later):
         return count, await self._redis.zcard(self.key)
 
     async def _send_when_due(self, stopping: asyncio.Event) -> None:
-        mover, waker = Mover(self.key), _Waker(self.redis_pool, self.key)
-        self._waker, self.can_wake = waker, True
-        waker.start()
+        mover, waker = Mover(self.key), None
+        with log_and_suppress("setting up the waking of held jobs"):
+            waker = self._waker = _Waker(self.redis_pool, self.key)
+            waker.start()
+            self.can_wake = True
         try:
             while not stopping.is_set():
                 try:
@@ -84,7 +86,8 @@ class OnRedis(Later):
                     pause = _REST
                 await self._pause(pause)
         finally:
-            waker.stop()
+            if waker:
+                waker.stop()
 
     async def _send_due(self, mover: Mover) -> int:
         now = time.time()
