@@ -69,7 +69,10 @@ def test_a_stock_worker_takes_the_jobs_that_were_waiting(fleet):
     fleet.until(lambda: fleet.held() and fleet.log().count("next try in") >= 2)
     fleet.settle(0.5)
     fleet.stop(worker)
-    worker.wait(60)
+    if fleet.runner == "rq":  # once it has signed off, even a stock one may take a minute to exit
+        fleet.until(lambda: not fleet.redis.client().exists("rq:workers"))
+    else:
+        worker.wait(60)
     if fleet.runner == "taskiq":
         drain = [sys.executable, "-m", "frequent_failure.runners.taskiq", "drain"]
         environment = {**fleet.environment, "FLAGS": fleet.flags}
