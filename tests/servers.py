@@ -110,7 +110,7 @@ class SqsServer(_Process):
 class RabbitServer(_Process):
     """Each user of a shared one takes a virtual host."""
 
-    HOSTS = 16
+    HOSTS = 32
     POLICIES: ClassVar = {
         "plain": {},
         "timeouts": {"consumer-timeout": 4000},

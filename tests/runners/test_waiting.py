@@ -60,8 +60,8 @@ def test_a_waiting_job_survives_a_restart_of_the_broker(fleet):
 @with_own_workers([], others=[(r, "rabbitmq limited") for r in ("celery", "taskiq")])
 def test_a_user_who_may_not_declare_our_queues_is_told_and_loses_no_retry(fleet):
     fleet.worker()
-    fleet.send("patient", "job", "429:1,200")
-    assert_each_ran_again_once(fleet, ["job"], 1)
+    fleet.send("patient", "job", "429:3,200")
+    assert_each_ran_again_once(fleet, ["job"], 3)
     assert ("RabbitMQ refused the queue" in fleet.log(), fleet.events()) == (True, [])
 
 
