@@ -8,13 +8,14 @@ import calls
 import floods
 import held
 import outages
+import rough_outages
 import sentry_sdk
 import workers
 
 PARTS = [
     *(calls.hiding, calls.success, calls.retrying, calls.matching, calls.importing),
     *(floods.ledgers, floods.soak, workers.outage, workers.throughput, adapters.overhead),
-    *(outages.holding, outages.waiting, held.held),
+    *(outages.holding, outages.waiting, held.held, rough_outages.shapes),
 ]
 
 if __name__ == "__main__":

@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from ._base.records import Decision
-from ._report import alarm, deferred, safety_net, upstreams
+from ._report import alarm, deferred, safety_net
 from ._report.filter import before_send
 from ._report.settings import settings
+from ._upstreams.shared import circuits
 
 if TYPE_CHECKING:
     from sentry_sdk.envelope import Envelope
@@ -39,7 +40,7 @@ class Failures:
 def _forget() -> None:
     safety_net.reset()
     deferred.reset()
-    upstreams.reset()
+    circuits.clear()
 
 
 @pytest.fixture

@@ -23,7 +23,7 @@ def test_importing_the_package_loads_no_third_party_package_nor_asyncio():
 
 PACKAGE = Path(frequent_failure.__file__).parent
 #: A module may import from its own layer and those after it.
-LAYERS = "_execute _report _sentry _error _rules _classify _storage _base".split()  # noqa: SIM905
+LAYERS = "_execute _upstreams _report _sentry _error _rules _classify _storage _base".split()  # noqa: SIM905
 
 
 def imports(path):

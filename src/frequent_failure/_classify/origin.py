@@ -14,8 +14,9 @@ _URLS: tuple[Callable[[Any], object], ...] = (
     *map(attrgetter, ("request.url", "request_info.url", "response.url", "url", "uri")),
     lambda error: error.kwargs["endpoint_url"],  # botocore
 )
-_HOSTS: tuple[Callable[[Any], object], ...] = tuple(
-    map(attrgetter, ("conn.host", "pool.host", "meta.node.host", "host"))
+_HOSTS: tuple[Callable[[Any], object], ...] = (
+    *map(attrgetter, ("conn.host", "pool.host", "meta.node.host", "host")),
+    lambda error: error.pgconn.host.decode(),  # psycopg
 )
 
 

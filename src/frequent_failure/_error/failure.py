@@ -59,7 +59,7 @@ class Failure:
     state: State = State.OPEN
     #: An event for it was dropped, so Sentry is owed a report unless it heals.
     was_captured: bool = False
-    #: The call's `Use` of an upstream, and whether that is down or has asked for a pause.
+    #: Its `UpstreamCall`, and whether that upstream is down or held.
     use: Any = None
     is_upstreams_fault: bool = False
     #: The decorated function that raised it in this process, and the job's run around that call.

@@ -11,11 +11,11 @@ from .._error.failure import UNDECIDED, Failure, State, clock
 from .._error.marks import failure_of, mark
 from .._error.wrapper import wrap
 from .._report import deferred, outcomes, safety_net
-from .._report.arguments import key_of
 from .._report.scope import Scope, current, outward, run_around
-from .._report.upstreams import Use
 from .._rules.rules import Rule
 from .._sentry import sdk
+from .._upstreams.call import UpstreamCall
+from .._upstreams.ids import id_of_a_plain_call
 from .executor import Executor
 from .function import DecoratedFunction, layers_of, rule_for, rules_of
 from .gate import UpstreamDownError
@@ -46,7 +46,7 @@ class Call(Executor):
     __slots__ = ("function", "uses")
     function: DecoratedFunction
     #: Set by the gate, if the function has one.
-    uses: dict[Rule, Use]
+    uses: dict[Rule, UpstreamCall]
     run = _InProcess(None, "", None, (), {})
 
     @property
@@ -85,11 +85,12 @@ class Call(Executor):
                 failure = self.failure_for(raised, function.name, rule, args, kwargs)
                 failure.function, failure.run = function, run_around(self.outer)
                 failure.id = failure.run and failure.run.run.id
-                if rule.upstream and (use := self.uses.get(rule)):
+                # A helper that names an upstream has said where this failure came from.
+                if rule.upstream and not failure.use and (use := self.uses.get(rule)):
                     with log_and_suppress("noting an upstream's failure"):
-                        call = failure.id or f"{function.name} {hash(key_of(None, args, kwargs))}"
+                        id = failure.id or id_of_a_plain_call(function.name, args, kwargs)
                         failure.use = use
-                        failure.is_upstreams_fault = use.failed(failure, str(call))
+                        failure.is_upstreams_fault = use.failed(failure, str(id))
                 return failure
         deferred.finish(self, raised)
         return None

@@ -21,7 +21,7 @@ from .wrapper import wrapper_for
 P = ParamSpec("P")
 R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
-Named = str | Callable[..., str | None] | Upstream | None
+Named = str | Callable[..., str | Upstream | None] | Upstream | None
 
 
 class Decorator(Protocol):

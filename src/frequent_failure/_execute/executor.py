@@ -32,6 +32,10 @@ class Executor(Scope):
     @abstractmethod
     def give_up(self, failure: Failure, fault: BaseException | None) -> None: ...
 
+    async def spare(self, failure: Failure) -> float | None:
+        """The wait for a job that is out of attempts, if it should be held and not die."""
+        return None
+
     def failure_for(
         self,
         raised: BaseException,
@@ -82,6 +86,9 @@ class Executor(Scope):
                 return _carrying(signal, wrapper, failure)
             if fault is None and not isinstance(action, Postpone):
                 action = out_of_attempts(failure.rule)
+        if fault is None and postpone is None and (wait := await self.spare(failure)) is not None:
+            failure.attempt = 0
+            return await self.execute(failure, wait, wraps)
         if isinstance(action, Discard):
             outcomes.discard(failure)
             if self.is_run:  # the runner's hooks are given the original, and may log it

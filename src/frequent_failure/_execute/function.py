@@ -2,13 +2,15 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from .._base.chains import leaves
 from .._error.wrapper import unwrap
 from .._rules.rules import DiscardOn, RetryOn, Rule
+from .._rules.upstream import MAX_NAME
+from .._upstreams.call import UpstreamCall
 
 # `functools.wraps` copies this outward, so it shows through other decorators.
 ATTRIBUTE = "__frequent_failure__"
@@ -29,6 +31,15 @@ class DecoratedFunction:
             type(original).__call__
         )
         self.signature = _signature(original)
+
+    def upstream_calls(
+        self, args: tuple[Any, ...] | None, kwargs: Mapping[str, Any]
+    ) -> dict[Rule, UpstreamCall]:
+        return {
+            rule: UpstreamCall(*named, self.name[:MAX_NAME])
+            for rule in self.rules
+            if rule.upstream and (named := rule.upstream.resolve(args, kwargs))
+        }
 
 
 def rule_for(rules: Sequence[Rule], error: BaseException) -> Rule | None:

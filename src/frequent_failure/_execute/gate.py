@@ -8,8 +8,8 @@ from .._classify.root_cause import root
 from .._error.failure import Failure
 from .._error.marks import mark
 from .._report.scope import current, run_around
-from .._report.upstreams import Use
 from .._rules.rules import Rule
+from .._upstreams.call import UpstreamCall
 from .function import DecoratedFunction, rule_for
 
 
@@ -47,14 +47,10 @@ def gated(function: DecoratedFunction) -> Callable[..., Any]:
     return call_async if function.is_async else call
 
 
-def _enter(function: DecoratedFunction, args: Any, kwargs: Any) -> dict[Rule, Use]:
+def _enter(function: DecoratedFunction, args: Any, kwargs: Any) -> dict[Rule, UpstreamCall]:
     __tracebackhide__ = True
     call: Any = current.get()
-    call.uses = uses = {
-        rule: Use(rule.upstream, name)
-        for rule in function.rules
-        if rule.upstream and (name := rule.upstream.name_for(args, kwargs))
-    }
+    call.uses = uses = function.upstream_calls(args, kwargs)
     supervision: Any = run_around(call.outer)
     if supervision and supervision.run.can_postpone and call.is_the_job(supervision):
         for rule, use in uses.items():
@@ -69,12 +65,15 @@ def _enter(function: DecoratedFunction, args: Any, kwargs: Any) -> dict[Rule, Us
     return uses
 
 
-def _leave(function: DecoratedFunction, uses: dict[Rule, Use], error: Exception | None) -> None:
+def _leave(
+    function: DecoratedFunction, uses: dict[Rule, UpstreamCall], error: Exception | None
+) -> None:
     with log_and_suppress("noting an upstream's answer"):
         if error is not None:
             # A 404 is an answer too. Any other error may have come before the upstream was called.
             answer = root(error)
             if not answer.status or answer.transient or rule_for(function.rules, error) in uses:
                 return
-        for use in uses.values():
-            use.succeeded(function.name)
+        supervision: Any = run_around(current.get())
+        for use in {use.name: use for use in uses.values()}.values():
+            use.succeeded(supervision and supervision.run.id)

@@ -14,13 +14,13 @@ from .._error.failure import QUIET, Failure, State, clock
 from .._error.marks import failure_of, failures_of, mark
 from .._error.wrapper import unwrap, unwrap_with_traceback, wrap
 from .._report import check_ins, deferred, outcomes, safety_net
-from .._report.deaths import report_killed
 from .._report.scope import current, run_around
-from .._report.upstreams import Use
-from .._report.waking import Waker
 from .._rules.rules import RetryOn, Rule, Transient, implied_transient
 from .._sentry import sdk
 from .._sentry.events import Report
+from .._upstreams.call import UpstreamCall
+from .._upstreams.waking import Waker
+from .deaths import report_killed
 from .executor import Executor
 from .function import rule_for, rules_of
 from .gate import UpstreamDownError
@@ -67,11 +67,11 @@ class Supervision(Executor):
     def current() -> "Supervision | None":
         return run_around(current.get())  # type: ignore[return-value]
 
-    def admits(self, use: Use) -> bool:
+    def admits(self, use: UpstreamCall) -> bool:
         """Asked once for each name, or one rule would take the probe and the next refuse it."""
         if use.name not in self._asked:
             with log_and_suppress("asking after an upstream"):
-                self._asked = {**self._asked, use.name: use.admits(str(self.run.id))}
+                self._asked = {**self._asked, use.name: use.admits()}
         return self._asked.get(use.name, True)
 
     def lists(self, error: BaseException) -> bool:
@@ -130,9 +130,16 @@ class Supervision(Executor):
             return None
         failure.attempt = 0  # it spends none
         can_wake = run.can_wake and Waker.reads_this_ledger()
-        wait, is_long = use.postpone(str(run.id), use.name in self._asked, can_wake)
+        wait, is_long = use.postpone(failure, use.name in self._asked, can_wake)
         run.held_for = use.name if is_long else None
         return float(wait)
+
+    async def spare(self, failure: Failure) -> float | None:
+        with log_and_suppress("judging whose fault a failure is"):
+            if failure.use and self.run.can_postpone and await self._may_rerun(failure):
+                wait: float | None = failure.use.spare(failure)
+                return wait
+        return None
 
     async def _may_rerun(self, failure: Failure) -> bool:
         """Whether the user has allowed this job another run. An outage is no such consent."""

@@ -14,7 +14,7 @@ from .._sentry import events, sdk
 from .._sentry.events import Report
 from .._storage.ledger import Tally
 from .settings import settings
-from .thinning import IN_FULL, thinned
+from .thinning import IN_FULL, kind_of, thinned
 
 _COUNTED_AS_HIDDEN = (State.LEFT_TO_CALLER, State.HIDDEN)
 _DEAD = ("gave_up", "unhandled", "unresolved")
@@ -98,9 +98,8 @@ def report(failure: Failure, details: Report, retry_in: float | None = None) -> 
     sent = False
     with log_and_suppress("reporting a failure"):
         if sdk.client():
-            sent = thinned(
-                failure, details.outcome, lambda n: events.send(failure, details, n, n > IN_FULL)
-            )
+            kind = kind_of(failure, details.outcome)
+            sent = bool(thinned(kind, lambda n: events.send(failure, details, n, n > IN_FULL)))
         if details.handled and sdk.in_a_child():
             tell_the_parent_process()
             if sent:

@@ -16,21 +16,24 @@ LONGEST_SILENCE = 300
 MAX_HOSTS = 20
 
 
-def thinned(failure: Failure, outcome: Outcome, send: Callable[[int], bool]) -> bool:
-    """Call `send` with this hour's count, unless the report is thinned. Return whether it went."""
-    limited_until, is_limited = sdk.rate_limit()
-    if is_limited:
-        return False
+def kind_of(failure: Failure, outcome: Outcome) -> str:
+    """What like reports have in common."""
     origin = origin_of(failure.error)
     # The SDK learns of a rate limit only after it has taken some events, so each starts afresh.
-    facts = outcome, origin.status, _counted_host(failure.job, origin.host), limited_until
-    key = " ".join(map(str, (*facts, failure.cause, failure.job)))
+    facts = outcome, origin.status, _counted_host(failure.job, origin.host), sdk.rate_limit()[0]
+    return " ".join(map(str, (*facts, failure.cause, failure.job)))
+
+
+def thinned(key: str, send: Callable[[int], bool]) -> bool | None:
+    """Call `send` with this hour's count. Return whether it went, or `None` if it is thinned."""
+    if sdk.rate_limit()[1]:
+        return False
     windows = {key: HOUR, f"lately {key}": LONGEST_SILENCE}
     count, lately = settings.ledger.bump(windows)
     # The first ten, then the 30th, 100th, 300th, 1,000th and so on.
     is_due = count <= IN_FULL or str(count).rstrip("0") in ("1", "3") or lately == 1
     if settings.thin and not is_due:
-        return False
+        return None
     sent = False
     try:
         sent = send(count)

@@ -6,7 +6,7 @@ runner's adapter or in process, and `_report` records:
 
 - If another try follows, the failure is hidden: logged and counted, with no event. On attempt
   `report_after` one early report goes out all the same.
-- If its upstream is down, the job is postponed. That spends no attempt, and `outage` has the rest.
+- If its upstream is down, the job is postponed. That spends no attempt. See `_upstreams`.
 - If none follows, because the rule says so or the runner will not or cannot, the job raises its
   original error and we report that once.
 - If only the caller can try again, it gets a `FrequentFailureError`, and the safety net checks

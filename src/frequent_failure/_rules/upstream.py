@@ -1,5 +1,6 @@
 """`Upstream`, as a user declares it."""
 
+import copy
 import inspect
 from collections.abc import Callable, Mapping
 from datetime import timedelta
@@ -19,14 +20,15 @@ class Upstream:
         @retry_on(network, upstream=Upstream("payments", alert_after=timedelta(minutes=1)))
         def charge(order_id): ...
 
-    `name` may be a function of the call's arguments. If that returns `None`, the call has none.
+    `name` may be a function of the call's arguments. It returns a name or an `Upstream`, or `None`
+    if the call has none. With `alert_after=None`, an outage makes no event.
     """
 
     def __init__(
         self,
-        name: str | Callable[..., str | None],
+        name: "str | Callable[..., str | Upstream | None]",
         *,
-        alert_after: Duration = timedelta(minutes=5),
+        alert_after: Duration | None = timedelta(minutes=5),
         hold_for: Duration = timedelta(hours=6),
     ) -> None:
         is_function = callable(name) and not inspect.iscoroutinefunction(name)
@@ -35,16 +37,55 @@ class Upstream:
                 f"upstream must be a name, or a plain function of the call, not {name!r}"
             )
         self.name = name if callable(name) else plain_name(name)
-        self.alert_after = seconds(alert_after, "alert_after")
+        self.alert_after = None if alert_after is None else seconds(alert_after, "alert_after")
         self.hold_for = seconds(hold_for, "hold_for")
+        #: Its alerts' issue in Sentry, which all the names from one function share.
+        self.issue = _label(name) if callable(name) else plain_name(name)
 
-    def name_for(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> str | None:
+    def resolve(
+        self, args: tuple[Any, ...] | None, kwargs: Mapping[str, Any]
+    ) -> "tuple[Upstream, str] | None":
+        """This call's upstream, and its name. `args` is `None` if they are not known."""
         if isinstance(self.name, str):
-            return self.name
+            return self, self.name
+        if args is None:
+            return None
         with log_and_suppress("naming an upstream"):
             name = self.name(*args, **kwargs)
-            return None if name is None else plain_name(str(name)) or None
+            if isinstance(name, Upstream):
+                return self._with_options_of(name).resolve(args, kwargs)
+            if name is not None and (text := plain_name(_as_text(name))):
+                return self, text
         return None
+
+    def _with_options_of(self, other: "Upstream") -> "Upstream":
+        upstream = copy.copy(other)
+        upstream.issue = self.issue
+        return upstream
+
+
+def _as_text(name: object) -> str:
+    """A number or a UUID will do. The text of most other things differs from call to call."""
+    if isinstance(name, bool) or not (
+        isinstance(name, int) or type(name).__str__ is not object.__str__
+    ):
+        raise TypeError(
+            f"the function returned a {type(name).__name__}, so this call has no upstream: "
+            "return a string, an Upstream or None"
+        )
+    return str(name)
+
+
+def _label(function: Any) -> str:
+    """The same from one deploy to the next. A lambda is told from others by its parameters."""
+    named = getattr(function, "func", function)  # a partial
+    named = named if hasattr(named, "__qualname__") else type(named)
+    label = f"{getattr(named, '__module__', '')}.{named.__qualname__}"
+    return (
+        f"{label}({', '.join(inspect.signature(named).parameters)})"
+        if label.endswith("<lambda>")
+        else label
+    )
 
 
 def plain_name(name: str) -> str:

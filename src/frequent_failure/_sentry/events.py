@@ -25,6 +25,8 @@ class Report(NamedTuple):
     shown: BaseException | None = None
     #: The facts of an upstream's outage, if it is about that and not about one job.
     outage: dict[str, Any] | None = None
+    #: What the outages in one issue have in common.
+    issue: str = ""
 
 
 def send(failure: Failure, report: Report, count: int = 1, is_thinned: bool = False) -> bool:
@@ -59,7 +61,7 @@ def send(failure: Failure, report: Report, count: int = 1, is_thinned: bool = Fa
     where = {"frequent_failure.host": origin.host, "frequent_failure.status": origin.status}
     event["tags"].update({name: str(value) for name, value in where.items() if value})
     if outage := report.outage:
-        event["fingerprint"] = ["frequent_failure", "upstream", outage["upstream"]]
+        event["fingerprint"] = ["frequent_failure", "upstream", report.issue]
         event["transaction"] = event["tags"]["frequent_failure.upstream"] = outage["upstream"]
         event["logentry"]["formatted"] = report.why
         event["contexts"]["frequent_failure"] = {"why": report.why, **outage}

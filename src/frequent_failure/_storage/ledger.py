@@ -11,8 +11,8 @@ TIMEOUT = 0.5
 #: Jobs and causes in one hour. Any more are counted together under `OTHER`.
 MAX_ROWS = 10_000
 OTHER = "(other)"
-#: Upstreams that have failed. Past that, those that have not changed `LATELY` are forgotten, and
-#: if there is still no room, each process decides alone on the rest.
+#: Upstreams that have failed. Past that, the quarter that changed longest ago are forgotten, but
+#: none that is held, or is down and has changed `LATELY`. With no room, each process decides alone.
 MAX_UPSTREAMS = 1000
 LATELY = 24 * HOUR
 

@@ -49,9 +49,17 @@ local name, new = ARGV[1], ARGV[3]
 local old = redis.call('HGET', KEYS[1], name)
 if (old or '') ~= ARGV[2] then return {0, old} end
 if not old and redis.call('HLEN', KEYS[1]) >= tonumber(ARGV[4]) then
-    local all, oldest = redis.call('HGETALL', KEYS[1]), cjson.decode(new).changed - ARGV[5]
+    local all, now, idle = redis.call('HGETALL', KEYS[1]), cjson.decode(new).changed, {}
     for i = 1, #all, 2 do
-        if cjson.decode(all[i + 1]).changed < oldest then redis.call('HDEL', KEYS[1], all[i]) end
+        local state = cjson.decode(all[i + 1])
+        local is_down = (state.down_since or 0) > 0 and state.changed > now - ARGV[5]
+        if not is_down and (state.held_until or 0) < now then
+            table.insert(idle, {all[i], state.changed})
+        end
+    end
+    table.sort(idle, function(a, b) return a[2] < b[2] end)
+    for i = 1, math.min(#idle, math.ceil(ARGV[4] / 4)) do
+        redis.call('HDEL', KEYS[1], idle[i][1])
     end
     if redis.call('HLEN', KEYS[1]) >= tonumber(ARGV[4]) then return {1, false} end
 end

@@ -1,5 +1,6 @@
 """A ledger in one file, for the processes of one host."""
 
+import math
 import os
 import re
 import sqlite3
@@ -39,6 +40,16 @@ _UPSTREAMS = (
 _STATE = "SELECT max(state) FROM upstreams WHERE name = ?"
 _WAITING = "SELECT count(*) FROM held WHERE name = ? AND until > ?"
 _HELD = "SELECT job FROM held WHERE name = ? AND until > ? ORDER BY until"
+_MAKE_ROOM = """
+    DELETE FROM upstreams WHERE name IN (
+        SELECT name FROM upstreams
+        WHERE json_extract(state, '$.held_until') < :now AND NOT (
+            json_extract(state, '$.down_since')
+            AND json_extract(state, '$.changed') > :now - :lately
+        )
+        ORDER BY json_extract(state, '$.changed') LIMIT :count
+    )
+"""
 _OPEN = """
     INSERT INTO windows VALUES (:key, :now + :span, 0) ON CONFLICT (key) DO UPDATE
     SET count = 0, closes = excluded.closes WHERE closes <= :now
@@ -190,8 +201,8 @@ def _swap(db: sqlite3.Connection, name: str, old: str | None, new: str) -> tuple
     if (stored := _one(db, _STATE, name)) != old:
         return False, stored
     if old is None and _one(db, "SELECT count(*) FROM upstreams") >= MAX_UPSTREAMS:
-        stale = "DELETE FROM upstreams WHERE json_extract(state, '$.changed') < ?"
-        if not db.execute(stale, [time.time() - LATELY]).rowcount:
+        facts = {"now": time.time(), "lately": LATELY, "count": math.ceil(MAX_UPSTREAMS / 4)}
+        if not db.execute(_MAKE_ROOM, facts).rowcount:
             return True, None
     db.execute("REPLACE INTO upstreams VALUES (?, ?)", [name, new])
     return True, new

@@ -11,15 +11,15 @@ from .._classify.runners import (
     register_runner,
     register_time_limit,
 )
+from .._execute.deaths import report_expired, report_killed
 from .._execute.defaults import Default, Defaults
 from .._execute.function import queues_of
 from .._execute.gate import UpstreamDownError
 from .._execute.run import Run
 from .._execute.supervision import Supervision, supervise
-from .._report.deaths import report_expired, report_killed
 from .._report.settings import offer_redis
-from .._report.waking import Waker
 from .._rules.waits import Backoff, Duration
+from .._upstreams.waking import Waker
 from ._filters import for_filter
 from ._later import Mover, WaitingQueue, persistently
 from ._sorted_set import SortedSetWaker

@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from .._report.waking import Jobs, Waker
+from .._upstreams.waking import Jobs, Waker
 
 # By its score as well, so that a job which has since got another wait is left alone.
 _WAKE = """

@@ -230,7 +230,9 @@ async def _finish_failed_job(worker: Any, job_id: str, result: bytes | None) -> 
         waiting = await worker.pool.get(_waiting_key(job_id))
         if waiting and not await worker.pool.exists(job_key_prefix + job_id):
             attempts, _, name = waiting.decode().partition(" ")
-            report_expired(name, int(attempts), job_id)
+            function = getattr(worker.functions.get(name), "coroutine", None)
+            # Its arguments have expired too, so only an upstream with a fixed name is found.
+            report_expired(name, int(attempts), job_id, function)
     await type(worker).finish_failed_job(worker, job_id, result)
 
 

@@ -26,7 +26,7 @@ from frequent_failure import (
     retry_on,
     transient,
 )
-from frequent_failure._rules import outage
+from frequent_failure._upstreams import waits
 from frequent_failure.runners import _later, _unknown
 from frequent_failure.sentry import FrequentFailureIntegration
 
@@ -49,7 +49,7 @@ if "timeouts" in FLAGS:
 if "hops" in FLAGS:
     _later.WaitingQueue.hop = 3.5  # which is past the time to live in `policies`
 if "soon" in FLAGS:
-    outage.LONGEST_HOLD = 5
+    waits.LONGEST_HOLD = 5
 if "brief" in FLAGS:
     _later.PATIENCE = 0
 if "impatient" in FLAGS:

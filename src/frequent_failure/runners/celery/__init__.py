@@ -88,7 +88,7 @@ def _supervise(app: Celery, task: Task) -> None:
     task._frequent_failure = app  # `task.app` may be another
     # Inside `autoretry_for`, which would publish a retry before we had decided on one.
     slot = "_orig_run" if hasattr(task, "_orig_run") else "run"
-    function = getattr(task, slot)
+    function = task._job_function = getattr(task, slot)
     task._has_rules = lambda: app._frequent_failure.defaults.cover(function)
 
     def start(*args: Any, **kwargs: Any) -> Run | None:
@@ -143,4 +143,5 @@ def _on_revoked(sender: Task, request: Any, expired: bool, **_: Any) -> None:
     ours = hasattr(sender, "_frequent_failure") and sender._has_rules()
     if ours and expired and (request.retries or _later.WAITS in (request.headers or ())):
         _dead.park(sender, request)
-        report_expired(sender.name, request.retries, request.id)
+        call = sender._job_function, request.args, request.kwargs
+        report_expired(sender.name, request.retries, request.id, *call)

@@ -94,7 +94,8 @@ class _Middleware(Middleware):
         rules = self.defaults.cover(actor.frequent_failure_function)
         has_waited = attempts or POSTPONED in message.options
         if message.failed and has_waited and not ran and rules:  # `max_age`
-            report_expired(message.actor_name, attempts, message.message_id)
+            call = actor.frequent_failure_function, message.args, message.kwargs
+            report_expired(message.actor_name, attempts, message.message_id, *call)
         if (error := getattr(message, "frequent_failure_discarded", None)) is not None:
             for each in filter(misses_skips, reversed(broker.middleware)):
                 with log_and_suppress("a middleware's after_process_message"):

@@ -104,7 +104,8 @@ def _on_signal(huey: Huey, signal: str, task: Task) -> None:
         runs, waits = (_counts.add(huey.storage, what, task, 0) for what in (RUNS, WAITS))
         _counts.forget(huey.storage, task)
         if (runs or waits) and signal != signals.SIGNAL_REVOKED:
-            report_expired(_name(type(task)), runs, task.id)
+            call = _function_of(type(task)), task.args, task.kwargs
+            report_expired(_name(type(task)), runs, task.id, *call)
 
 
 def _supervise(huey: Huey, task_class: Any) -> None:

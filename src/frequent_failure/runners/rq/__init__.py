@@ -132,7 +132,7 @@ def _perform(job: Any, perform: Any, retries: bool) -> Any:
     del job.perform
     if (run := getattr(job, "_frequent_failure", None)) and has_expired(job, run.notes):
         run.discarded = True
-        report_expired(run.name, run.notes.get(RUNS, 0), job.id)
+        report_expired(run.name, run.notes.get(RUNS, 0), job.id, run.function, run.args, run.kwargs)
         sentry_sdk.flush()
         raise NoSuchJobError(f"job {job.id} has outlived its ttl")
     return perform()

@@ -1,4 +1,4 @@
-"""Wakes held jobs early: one as a probe while their upstream is down, and all once it is back.
+"""Wakes held jobs early: as many as their upstream has earned, and all once it is back.
 
 A held job sits in its runner's own delay, with one long wait. Waking only makes it run sooner, so
 if anything here fails, jobs are late and none is lost.
@@ -14,9 +14,11 @@ from contextvars import Context
 from typing import Any, ClassVar
 
 from .._base.log import log_and_suppress
-from .._rules.outage import LONGEST_HOLD, Health
-from .settings import settings
-from .trackers import GRACE
+from .._report.settings import settings
+from .circuit import CircuitState
+from .history import MAX_ENTRIES
+from .shared import GRACE
+from .waits import LONGEST_HOLD
 
 #: Each job's id, and what its adapter noted so as to find it again.
 Jobs = Mapping[str, float]
@@ -24,8 +26,6 @@ Jobs = Mapping[str, float]
 #: The jobs that a tick wakes for one upstream. It doubles while that stays up, so a relapse costs
 #: few runs.
 _FIRST_BATCH, _LARGEST_BATCH = 16, 1000
-#: More than the calls that a `Health` remembers, so that one of them is untried.
-_PROBE_CANDIDATES = 250
 _UPSTREAMS_PER_TICK = 50
 _REST_AFTER_A_FAULT = 5
 
@@ -79,19 +79,36 @@ class Waker(ABC):
         oldest = self._held.jobs(name, now, min(batch, room), newest=False)
         if not oldest:
             return 0
-        health = Health.loads(ledger.upstream(name, now)[0])
-        if health.lets_all_run(now):
+        state = CircuitState.loads(ledger.upstream(name, now)[0])
+        if state.lets_all_run(now):
             self._batches[name] = min(2 * batch, _LARGEST_BATCH)
             return self._take(name, oldest, ledger, now)
-        # The probe's own run claims it. Until then, the other workers must not wake one too.
-        turn = {f"probe {name}": health.probe_interval(now)}
-        if not health.admits_probe(now, "") or ledger.bump(turn, now) != [1]:
+        if not (allowed := state.allowance(now)):
             return 0
-        for id, score in self._held.jobs(name, now, _PROBE_CANDIDATES, newest=True).items():
-            if health.admits_probe(now, id) and self._take(name, {id: score}, ledger, now):
-                return 1
-        ledger.bump(turn, now, -1)
-        return 0
+        # A job's own run uses up the allowance. Until then, other workers must not wake for it too.
+        turn = {f"probe {name} {state.next_probe}": state.probe_interval(now)}
+        if state.pace:
+            turn = {f"pace {name}": 0.8 * self.interval}
+        wanted = min(allowed, room)
+        others = ledger.bump(turn, now, wanted)[0] - wanted
+        woken = self._wake_untried(name, state, min(wanted, allowed - others), ledger, now)
+        if woken < wanted:
+            ledger.bump(turn, now, woken - wanted)
+        self._batches[name] = max(2 * woken, _FIRST_BATCH)
+        return woken
+
+    def _wake_untried(
+        self, name: str, state: CircuitState, count: int, ledger: Any, now: float
+    ) -> int:
+        """The newest of those that have failed least, so that a sound job gets past others."""
+        if count <= 0:
+            return 0
+        failures = {each.id: each.failures for each in state.history}
+        newest = self._held.jobs(name, now, count + MAX_ENTRIES, newest=True)
+        queue, woken = iter(sorted(newest.items(), key=lambda job: failures.get(job[0], 0))), 0
+        while jobs := dict(itertools.islice(queue, max(count - woken, 0))):  # some may be gone
+            woken += self._take(name, jobs, ledger, now)
+        return woken
 
     def _take(self, name: str, jobs: Jobs, ledger: Any, now: float) -> int:
         ledger.hold(name, jobs, now + GRACE)  # they are due, and soon count as waiting no more

@@ -1,0 +1,1 @@
+"""The circuit breaker behind `upstream=`. Its policy is pure: `history`, `circuit` and `waits`."""

@@ -1,0 +1,136 @@
+"""A call's part in an outage: whether it may run, what it found, and how long it then waits."""
+
+import random
+import time
+from typing import NamedTuple
+
+from .._base.log import log
+from .._base.text import one_line
+from .._classify.origin import origin_of
+from .._classify.root_cause import retry_after
+from .._error.failure import Failure
+from .._report.settings import settings
+from .._rules.upstream import Upstream
+from .._rules.waits import MAX_WAIT
+from . import alerts, waits
+from .circuit import CircuitState
+from .history import Success
+from .shared import FRESH, circuits
+
+
+class UpstreamCall(NamedTuple):
+    upstream: Upstream
+    name: str
+    #: The name of the decorated function that makes it.
+    function: str
+
+    def is_held(self, now: float) -> bool:
+        return circuits[self.name].read(now).holds(now, self.function, self.upstream.hold_for)
+
+    def admits(self) -> bool:
+        """Whether a job may run now, if only as a probe."""
+        if not self.is_held(now := time.time()):
+            return True
+        return circuits[self.name].change(now, lambda state: state.admitted(now)) is not None
+
+    def succeeded(self, id: str | None) -> None:
+        circuit, now = circuits[self.name], time.time()
+        circuit.last_success, state = now, circuit.read(now)
+        circuit.successes.append(Success(now, self.function, id))
+        is_news = state.is_down_for(self.function) or (state.history and state.history.find(id))
+        if not is_news and 0 <= now - circuit.successes_recorded_at < FRESH:
+            return
+        if is_news:
+            circuit.count_as_done(str(id), now)
+        successes = circuit.take_successes(now)
+        before = circuit.change(
+            now, lambda state: state.succeeded(successes).with_waiting(now, circuit.waiting)
+        )
+        if before and before.down_since and not circuit.state.down_since:
+            alerts.tell_of_recovery(self.name, self.function, circuit.state)
+
+    def failed(self, failure: Failure, id: str) -> bool:
+        """Return whether the upstream is to blame, so that the job should spend no attempt."""
+        circuit, now = circuits[self.name], time.time()
+        cause, successes = str(origin_of(failure.error)), circuit.take_successes(now)
+        facts = self.function, id, _retry_after(failure), circuit.last_success
+
+        def step(state: CircuitState) -> CircuitState:
+            if not (state.down_since or circuit.waiting):
+                state = state._replace(last_alert=0)
+            return state.succeeded(successes).failed(now, *facts)._replace(cause=cause)
+
+        before = circuit.change(now, step)
+        if before and not before.down_since and circuit.state.down_since:
+            log.warning("%s is down, so its jobs wait: %s", *map(one_line, (self.name, cause)))
+        self._alert_if_down_for_long(failure, now)
+        return self.is_held(now)
+
+    def postpone(self, failure: Failure, has_gate: bool, can_wake: bool) -> tuple[float, bool]:
+        """Count the job as waiting. Return for how long, and whether it relies on being woken."""
+        circuit, now, id = circuits[self.name], time.time(), str(failure.id)
+        state, own_wait = circuit.read(now), _retry_after(failure)
+        if now < state.limited_until:  # so no probe will fail, and send the alert
+            self._alert_if_down_for_long(failure, now)
+        # A waker knows only of the pause that all share, and would cut a longer one short.
+        if can_wake and (not own_wait or now + own_wait <= state.limited_until + 1):
+            wait = waits.until_woken(state, now, self.upstream)
+            if circuit.count_as_waiting(id, now + wait):
+                return wait, True
+        wait = waits.until_asking(state, now, circuit.waiting, has_gate, random.random())
+        circuit.count_as_waiting(id, now + (wait := max(wait, own_wait)))
+        return wait, False
+
+    def spare(self, failure: Failure) -> float | None:
+        """For a job that is out of attempts. Return its wait, or `None` if it should die."""
+        circuit, now, id = circuits[self.name], time.time(), str(failure.id)
+        state, upstream = circuit.read(now), self.upstream
+        is_past_hold_for = state.is_down_for(self.function) and not self.is_held(now)
+        # A process that lives for one job, with no ledger, would spare that job for ever.
+        remembers = circuit.is_in_ledger or sum(each.failures for each in state.history) > 1
+        if is_past_hold_for or not remembers or not upstream.hold_for:
+            return None
+        times, is_overdue, is_long = self._count_sparing(id)
+        if is_overdue or state.history.blames(id, times - 1):
+            circuit.count_as_done(id, now)
+            return None
+        wait = max(waits.after_sparing(times, random.random()), _retry_after(failure))
+        circuit.count_as_waiting(id, now + wait)
+        if is_long or upstream.alert_after == 0:
+            alerts.send(*self, failure, since=now - (upstream.alert_after or 0))
+        return wait
+
+    def _count_sparing(self, id: str) -> tuple[int, bool, bool]:
+        """How often, and whether `hold_for` and `alert_after` have passed since the first time.
+
+        A window that has closed and opened again has a lower count than one that is still open.
+        """
+        hold_for = self.upstream.hold_for
+        always = 2 * (hold_for + MAX_WAIT)
+        spans = [always, hold_for, self.upstream.alert_after or always]
+        windows = {f"spared {n} {id} {self.name}": span for n, span in enumerate(spans)}
+        times, within_hold_for, within_alert_after = settings.ledger.bump(windows)
+        return times, within_hold_for < times, within_alert_after < times
+
+    def _alert_if_down_for_long(self, failure: Failure, now: float) -> None:
+        state, alert_after = circuits[self.name].state, self.upstream.alert_after
+        is_long = alert_after is not None and now >= state.down_since + alert_after
+        if is_long and state.is_down_for(self.function):
+            alerts.send(*self, failure, since=state.down_since)
+
+    def answers_for_expiry(self, failure: Failure) -> bool:
+        """Whether the outage's alert stands for this job, which expired. If so, it goes now."""
+        now = time.time()
+        state = circuits[self.name].read(now)
+        if self.upstream.alert_after is None or now < state.held_until:
+            return False
+        if state.is_down_for(self.function):
+            return alerts.send(*self, failure, since=state.down_since)
+        own = state.history.find(failure.id)
+        if own is None or state.history.successes_since(own.first):
+            return False
+        return alerts.send(*self, failure, since=own.first)
+
+
+def _retry_after(failure: Failure) -> float:
+    return min(retry_after(failure.error), MAX_WAIT)

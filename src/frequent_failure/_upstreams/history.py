@@ -1,0 +1,95 @@
+"""What lately became of the jobs that called an upstream, and whose fault a failure is."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+MAX_ENTRIES = 100
+#: Past this many since the last failure, a function's successes are not worth a write.
+_ENOUGH_SUCCESSES = 200
+#: A job is blamed only if bad luck explains its failures less often than this.
+_BAD_LUCK = 1e-4
+
+
+class Success(NamedTuple):
+    at: float
+    function: str
+    id: str | None
+
+
+class Entry(NamedTuple):
+    """A job that has failed. With no `id`, it counts those that got through at the first try."""
+
+    function: str
+    id: str | None
+    first: float
+    last: float
+    failures: int = 0
+    successes: int = 0
+    had_retry_after: bool = False
+
+
+class History(tuple[Entry, ...]):
+    """Jobs in the order of their first failure. It is empty while no job is failing."""
+
+    __slots__ = ()
+
+    def find(self, id: str | None) -> Entry | None:
+        return next((each for each in self if each.id == id), None) if id else None
+
+    def of(self, functions: Iterable[str]) -> "History":
+        return History(each for each in self if each.function in functions)
+
+    def failing(self) -> list[Entry]:
+        return [each for each in self if not each.successes]
+
+    def last_success(self) -> float:
+        return max((each.last for each in self if each.successes), default=0)
+
+    def successes_since(self, moment: float) -> int:
+        return sum(each.successes for each in self if each.last >= moment)
+
+    def with_failure(self, now: float, function: str, id: str, has_retry_after: bool) -> "History":
+        before = self.find(id)
+        first, failures = (before.first, before.failures) if before else (now, 0)
+        return self._with(before, Entry(function, id, first, now, failures + 1, 0, has_retry_after))
+
+    def with_success(self, success: Success) -> "History":
+        at, function, id = success
+        if healed := self.find(id):
+            if at < healed.last:  # it has failed since
+                return self
+            return self._with(healed, healed._replace(last=at, successes=1))
+        for entry in reversed(self):
+            if entry.id:
+                break
+            if entry.function == function:
+                if entry.successes >= _ENOUGH_SUCCESSES:
+                    return self
+                more = entry._replace(last=max(at, entry.last), successes=entry.successes + 1)
+                return self._with(entry, more)
+        return self._with(None, Entry(function, None, at, at, successes=1))
+
+    def _with(self, old: Entry | None, new: Entry) -> "History":
+        if old is None:
+            return History((*self, new)[-MAX_ENTRIES:])
+        return History(new if each is old else each for each in self)
+
+    def mostly_had_retry_after(self) -> bool:
+        latest = sorted(self, key=lambda each: each.last)[-5:]
+        return sum(each.had_retry_after and not each.successes for each in latest) > len(latest) / 2
+
+    def blames(self, id: str, times_spared: int) -> bool:
+        """Whether the fault is this job's own: since it first failed, most others got through."""
+        if (own := self.find(id)) is None:
+            return False
+        # On a busy upstream, its earlier failures may have been pushed out.
+        since = 0 if own.failures == 1 and len(self) == MAX_ENTRIES else own.first
+        others = History(each for each in self if each.last >= since and each is not own)
+        others = others.of([own.function]) or others
+        successes = others.successes_since(since)
+        if successes < 2 * (len(others.failing()) + 1):
+            return False
+        # Others that failed and then got through show how often a sound job fails.
+        blips = sum(each.failures for each in others if each.successes)
+        failures = max(own.failures, times_spared + 1)
+        return failures > 1 and (blips / (blips + successes)) ** failures < _BAD_LUCK
