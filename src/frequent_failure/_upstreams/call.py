@@ -14,7 +14,7 @@ from .._rules.upstream import Upstream
 from .._rules.waits import MAX_WAIT
 from . import alerts, waits
 from .circuit import CircuitState
-from .history import Success
+from .history import Fault, Success
 from .shared import FRESH, circuits
 
 
@@ -52,13 +52,14 @@ class UpstreamCall(NamedTuple):
     def failed(self, failure: Failure, id: str) -> bool:
         """Return whether the upstream is to blame, so that the job should spend no attempt."""
         circuit, now = circuits[self.name], time.time()
-        cause, successes = str(origin_of(failure.error)), circuit.take_successes(now)
-        facts = self.function, id, _retry_after(failure), circuit.last_success
+        origin, successes = origin_of(failure.error), circuit.take_successes(now)
+        cause = str(origin)
+        fault = Fault(self.function, id, cause, _retry_after(failure), origin.status == 429)
 
         def step(state: CircuitState) -> CircuitState:
             if not (state.down_since or circuit.waiting):
                 state = state._replace(last_alert=0)
-            return state.succeeded(successes).failed(now, *facts)._replace(cause=cause)
+            return state.succeeded(successes).failed(now, fault, circuit.last_success)
 
         before = circuit.change(now, step)
         if before and not before.down_since and circuit.state.down_since:

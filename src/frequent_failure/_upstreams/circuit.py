@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from .history import MAX_ENTRIES, Entry, History, Success
+from .history import MAX_ENTRIES, Entry, Fault, History, Success
 
 JOBS_IN_A_ROW = 5
 ALERT_EVERY = 3600
@@ -93,21 +93,18 @@ class CircuitState(NamedTuple):
         age = now - max(self.down_since, self.history.of(self.jobs).last_success())
         return min(max(age, 1), max(5, min(age / 20, 60)))
 
-    def failed(
-        self, now: float, function: str, id: str, retry_after: float, last_success: float
-    ) -> "CircuitState":
+    def failed(self, now: float, fault: Fault, last_success: float) -> "CircuitState":
         """`last_success` is this process's, since none is recorded while all is well."""
         state = self._without_a_silent_outage(now)
-        history = state.history.with_failure(now, function, id, bool(retry_after))
-        state = state._replace(history=history)
-        if state.is_down_for(function):
-            state = state._slowed(now)
-        elif newly_held := state._functions_to_hold(now, function, last_success):
+        state = state._replace(history=state.history.with_fault(now, fault), cause=fault.cause)
+        if state.is_down_for(fault.function):
+            state = state._slowed(now, fault.is_rate_limit)
+        elif newly_held := state._functions_to_hold(now, fault.function, last_success):
             state = state._holding(now, newly_held)
         else:
             return state
-        if retry_after and history.of(state.jobs).mostly_had_retry_after():
-            return state._replace(limited_until=max(state.limited_until, now + retry_after))
+        if fault.retry_after and state.history.of(state.jobs).mostly_had_retry_after():
+            return state._replace(limited_until=max(state.limited_until, now + fault.retry_after))
         return state
 
     def _without_a_silent_outage(self, now: float) -> "CircuitState":
@@ -134,7 +131,7 @@ class CircuitState(NamedTuple):
             state = self._replace(down_since=now, next_probe=now + 1, jobs=())
         return state._replace(jobs=tuple(dict.fromkeys([*state.jobs, *functions]))[-MAX_ENTRIES:])
 
-    def _slowed(self, now: float) -> "CircuitState":
+    def _slowed(self, now: float, is_rate_limit: bool) -> "CircuitState":
         if not self.pace:
             return self
         calls = self.history.of(self.jobs)
@@ -142,15 +139,16 @@ class CircuitState(NamedTuple):
         run = sum(each.last > since for each in calls)
         if run < min(self.pace / 2, 2 * JOBS_IN_A_ROW):
             return self._replace(pace=self.pace - _BACK_OFF)
-        return self._replace(pace=0, ceiling=self._next_ceiling(), next_probe=now + 1)
+        return self._replace(pace=0, ceiling=self._next_ceiling(is_rate_limit), next_probe=now + 1)
 
-    def _next_ceiling(self) -> float:
+    def _next_ceiling(self, is_rate_limit: bool) -> float:
         if self.ceiling:
             # If it fails again well short of the last time, the pace is not what harms it.
             return self.pace / 2 if self.pace > 1.5 * self.ceiling else 0
         # The pace grows so quickly that nearly all of these came within the last second.
         successes = self.pace / _QUICKLY
-        return successes / 2 if successes > 3 else 0
+        # A few odd successes in an outage are no measure of anything.
+        return successes / 2 if successes > 3 or is_rate_limit else 0
 
     def succeeded(self, successes: Iterable[Success]) -> "CircuitState":
         state = self
@@ -170,7 +168,7 @@ class CircuitState(NamedTuple):
         pace = self.pace + _QUICKLY
         if self.ceiling:
             pace = max(min(pace, self.ceiling), self.pace + _GENTLY)
-        return self._replace(pace=pace, next_probe=self.next_probe if self.pace else now)
+        return self._replace(pace=pace, next_probe=self.next_probe if self.pace else now + 1 / pace)
 
     def with_waiting(self, now: float, waiting: int) -> "CircuitState":
         """After a success, with this many jobs still waiting."""
@@ -183,7 +181,8 @@ class CircuitState(NamedTuple):
         # Jobs that fail every time must not keep it down while as many others get through.
         failing = calls.failing()
         newest = max((each.first for each in failing), default=0)
-        is_outvoted = calls.successes_since(newest) >= max(waiting, 3)
+        new_jobs = sum(each.successes for each in calls if not each.id and each.last >= newest)
+        is_outvoted = new_jobs >= max(waiting, 3)
         is_clear = not waiting or (is_outvoted and any(each.failures >= 3 for each in failing))
         return state.recovered(now) if is_clear or self.pace >= _FULL_PACE else state
 

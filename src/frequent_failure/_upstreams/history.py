@@ -16,6 +16,14 @@ class Success(NamedTuple):
     id: str | None
 
 
+class Fault(NamedTuple):
+    function: str
+    id: str
+    cause: str = ""
+    retry_after: float = 0
+    is_rate_limit: bool = False
+
+
 class Entry(NamedTuple):
     """A job that has failed. With no `id`, it counts those that got through at the first try."""
 
@@ -48,10 +56,11 @@ class History(tuple[Entry, ...]):
     def successes_since(self, moment: float) -> int:
         return sum(each.successes for each in self if each.last >= moment)
 
-    def with_failure(self, now: float, function: str, id: str, has_retry_after: bool) -> "History":
-        before = self.find(id)
+    def with_fault(self, now: float, fault: Fault) -> "History":
+        before = self.find(fault.id)
         first, failures = (before.first, before.failures) if before else (now, 0)
-        return self._with(before, Entry(function, id, first, now, failures + 1, 0, has_retry_after))
+        entry = Entry(fault.function, fault.id, first, now, failures + 1)
+        return self._with(before, entry._replace(had_retry_after=bool(fault.retry_after)))
 
     def with_success(self, success: Success) -> "History":
         at, function, id = success
