@@ -2,16 +2,12 @@
 
 import heapq
 import itertools
-import logging
-import random
-import time
 from types import SimpleNamespace
 
-import pytest
 import requests
 from helpers import Flaky
 
-from frequent_failure import Upstream, configure, retry_on
+from frequent_failure import Upstream, retry_on
 from frequent_failure._upstreams.shared import circuits
 from frequent_failure.runners import Run, Waker, supervise
 
@@ -100,22 +96,6 @@ class Runner(Waker):
         except Exception:
             self.dead.append(number)
         self.ended[number] = self.now - START
-
-
-@pytest.fixture
-def runner(failures, monkeypatch, caplog):
-    caplog.set_level(logging.ERROR)
-    random.seed(0)
-    runner = Runner()
-    monkeypatch.setattr(time, "time", lambda: runner.now)
-    return runner
-
-
-@pytest.fixture(params=[None, "a schedule"], ids=["in memory", "shared"])
-def ledger(request, runner, tmp_path):
-    """Jobs are woken only where there is one."""
-    configure(ledger=f"sqlite:///{tmp_path}/ledger.db")
-    runner.__init__(request.param)
 
 
 class Service:

@@ -1,18 +1,12 @@
 """Outages, on a simulated runner and a fake clock."""
 
 import functools
-import heapq
-import itertools
-import logging
 import random
-import time
 from collections import Counter
 
 import pytest
-import requests
 from helpers import Flaky, captured, chain, outcomes, scripted, tag
-from hypothesis import given
-from hypothesis import strategies as st
+from simulation import START, Service, answer
 
 from frequent_failure import (
     Upstream,
@@ -23,103 +17,10 @@ from frequent_failure import (
     retry_on,
     transient,
 )
-from frequent_failure._report import upstreams
+from frequent_failure._cli.upstreams import hold
 from frequent_failure._report.settings import settings
-from frequent_failure._rules.outage import Health
 from frequent_failure._storage.ledger import MAX_UPSTREAMS
-from frequent_failure.runners import Run, Waker, supervise
-
-
-class Again(Exception):
-    pass
-
-
-class Runner(Waker):
-    """One worker, with a budget of three runs. Each run takes a hundredth of a second."""
-
-    def __init__(self, schedule=None):
-        super().__init__(schedule)
-        self.now, self.queue, self.ids, self.ticked = 1e9, [], itertools.count(), 0
-        self.done, self.dead, self.taken, self.busy, self.waits = [], [], 0, 0, []
-
-    def send(self, job, *args, delay=0):
-        heapq.heappush(self.queue, (self.now + delay, next(self.ids), 1, job, args))
-
-    def wake(self, jobs):
-        places = [n for n, (due, id, *_) in enumerate(self.queue) if str(id) in jobs]
-        for place in places:
-            self.queue[place] = (self.now, *self.queue[place][1:])
-        heapq.heapify(self.queue)
-        return len(places)
-
-    def work(self, seconds):
-        end = self.now + seconds
-        while self.queue and self.now < end:
-            if self.now >= self.ticked + self.interval:
-                self.ticked = self.now
-                self.tick()
-            if self.queue[0][0] > self.now:
-                self.now = min(self.queue[0][0], self.ticked + self.interval, end)
-                continue
-            self.now, self.busy, self.taken = self.now + 0.01, self.busy + 0.01, self.taken + 1
-            self._run(*heapq.heappop(self.queue)[1:])
-        self.now = max(self.now, end)
-
-    def _run(self, number, run, job, args):
-        def again(wait, run):
-            heapq.heappush(self.queue, (self.now + wait, number, run, job, args))
-            return Again()
-
-        runner = self
-
-        class Message(Run):
-            can_wake = True
-
-            def count(self):
-                return run
-
-            def leave(self, error, ask):
-                return again(1, run + 1) if run < 3 else None
-
-            def postpone(self, error, wait):
-                runner.waits.append(wait)
-                if self.held_for:
-                    runner.add(self.held_for, self.id, runner.now + wait)
-                return again(wait, run)
-
-        try:
-            supervise(job, lambda *_: Message(job, "job", str(number), args, {}))(*args)
-            self.done.append(number)
-        except Again:
-            pass
-        except Exception:
-            self.dead.append(number)
-
-
-@pytest.fixture
-def runner(failures, monkeypatch, caplog):
-    caplog.set_level(logging.ERROR)
-    random.seed(0)
-    runner = Runner()
-    monkeypatch.setattr(time, "time", lambda: runner.now)
-    return runner
-
-
-@pytest.fixture(params=[None, "a schedule"], ids=["in memory", "shared"])
-def ledger(request, runner, tmp_path):
-    """Jobs are woken only where there is one."""
-    configure(ledger=f"sqlite:///{tmp_path}/ledger.db")
-    runner.__init__(request.param)
-
-
-class Service:
-    def __init__(self, fails=lambda *args: True):
-        self.fails, self.calls = fails, 0
-
-    def __call__(self, *args):
-        self.calls += 1
-        if self.fails(*args):
-            raise Flaky
+from frequent_failure._upstreams.shared import circuits
 
 
 def test_an_outage_kills_no_job_and_makes_one_event_an_hour(runner, failures):
@@ -139,7 +40,7 @@ def test_an_outage_kills_no_job_and_makes_one_event_an_hour(runner, failures):
     facts = event["contexts"]["frequent_failure"]
     assert (facts["waiting"], facts["jobs"], tag(event, "upstream")) == (
         100,
-        [f"{__name__}.Service"],
+        ["simulation.Service"],
         "payments",
     )
     recovered = [(d.upstream, d.count) for d in failures.decisions if d.outcome == "recovered"]
@@ -157,9 +58,55 @@ def test_after_hold_for_jobs_spend_their_own_budget(runner, failures):
 
 
 def test_one_poison_job_never_brings_it_down(runner, failures):
-    runner.send(retry_on(Flaky, attempts=30, upstream="a")(Service()))
+    job = retry_on(Flaky, attempts=30, upstream="a")(Service(lambda is_poison: is_poison))
+    runner.send(job, True)
+    for seconds in 60, 70:
+        runner.send(job, False, delay=seconds)
+    runner.work(120)
+    assert (runner.dead, runner.done, runner.held) == ([0], [1, 2], set())
+
+
+@pytest.mark.parametrize("then", ["report", "discard"])
+def test_a_job_alone_is_held_until_hold_for_and_alerted_once(runner, ledger, failures, then):
+    service, upstream = Service(), Upstream("a", hold_for=3000)
+    runner.send(retry_on(Flaky, attempts=2, then=then, upstream=upstream)(service))
+    runner.work(300)
+    assert failures.events == []
+    runner.work(2700)
+    assert (runner.ended, outcomes(failures.events)) == ({}, ["upstream_down"])
+    runner.work(910)
+    assert (list(runner.ended), service.calls < 30) == ([0], True)
+    assert outcomes(failures.events)[1:] == ["gave_up"] * (then == "report")
+
+
+def test_one_success_is_no_evidence_against_a_job(runner, ledger):
+    job = transient(Flaky, upstream="a")(Service(lambda is_poison: is_poison))
+    runner.send(job, True)
+    runner.send(job, False, delay=0.5)
+    runner.work(600)
+    assert runner.dead == []
+
+
+def test_a_job_is_judged_by_another_function_only_if_its_own_has_no_other(runner, ledger):
+    def broken():
+        raise Flaky
+
+    def alone():
+        raise Flaky
+
+    for function in broken, broken, alone:
+        runner.send(transient(Flaky, upstream="a")(function))
+    for tenths in range(200):
+        runner.send(transient(Flaky, upstream="a")(scripted("done")), delay=tenths / 10)
     runner.work(60)
-    assert (runner.dead, "postponed" in {d.outcome for d in failures.decisions}) == ([0], False)
+    assert runner.dead == [2]
+
+
+def test_a_process_that_remembers_nothing_spares_no_job(runner):
+    runner.processes = 0
+    runner.send(transient(Flaky, upstream="a")(service := Service()))
+    runner.work(60)
+    assert (runner.dead, service.calls) == ([0], 3)
 
 
 def test_nor_do_several_keep_it_down(runner):
@@ -173,11 +120,12 @@ def test_nor_do_several_keep_it_down(runner):
 
 
 def test_one_that_fails_three_calls_in_ten_keeps_its_throughput(runner, failures):
-    job = transient(Flaky, upstream="a")(Service(lambda: random.random() < 0.3))
+    job = transient(Flaky, upstream="a")(service := Service(lambda: random.random() < 0.3))
     for _ in range(2000):
         runner.send(job)
     runner.work(600)
-    assert Counter(decision.outcome for decision in failures.decisions)["postponed"] < 40
+    assert runner.taken == service.calls  # none was ever skipped
+    assert len(runner.done) >= 1998  # with no upstream named, about 54 die
 
 
 @pytest.mark.parametrize("jobs", [100, 1000])
@@ -256,15 +204,6 @@ def test_a_relapse_costs_few_runs(runner, ledger):
     assert (len(runner.done), runner.taken - runs < 100) == (1, True)
 
 
-@given(
-    *(st.floats(0, 1e6), st.floats(0, 1e4), st.integers(0, 10**7), st.booleans(), st.floats(0, 1))
-)
-def test_no_wait_passes_fifteen_minutes(age, pause, waiting, has_gate, chance):
-    health = Health(down_since=1e9 - age, limited_until=1e9 + pause)
-    assert 0 <= health.short_wait(1e9, waiting, has_gate, chance) <= 900
-    assert 0 < health.long_wait(1e9, pause) <= 900
-
-
 def test_a_job_with_one_attempt_waits_before_its_run_and_never_after(runner, ledger):
     calls = Counter()
 
@@ -288,27 +227,96 @@ def test_a_helpers_rule_postpones_no_job_that_has_none(runner):
     assert (service.calls, len(runner.dead), runner.waits) == (60, 20, [])
 
 
-def answer(status, **headers):
-    response = requests.Response()
-    response.status_code, response.headers = status, headers
-    return requests.HTTPError(response=response)
-
-
-def test_retry_after_holds_every_job_at_once_with_no_alert(runner, failures):
-    work = scripted(answer(429, **{"retry-after": "600"}), "done")
+def test_a_retry_after_that_most_get_holds_all_and_is_alerted(runner, ledger, failures):
+    work = scripted(*[answer(429, 600, "pay.example")] * 5, "done")
     for _ in range(20):
-        runner.send(transient(upstream="a")(work))
-    runner.work(599)
-    assert len(work.runs) == 1
-    runner.work(10)
-    assert (len(runner.done), failures.events) == (20, [])
-    assert {decision.outcome for decision in failures.decisions} == {"postponed"}
+        runner.send(retry_on(upstream="a")(work))
+    runner.work(299)
+    assert failures.events == []
+    runner.work(300)
+    [event] = failures.events
+    assert (len(work.runs), tag(event, "host")) == (5, "pay.example")
+    assert event["logentry"]["formatted"].endswith("16 jobs waiting: 429 from pay.example")
+    runner.work(120)
+    assert len(runner.done) == 20
+
+
+def test_one_probes_retry_after_is_its_own_wait_and_nobody_elses(runner, ledger):
+    calls = []
+
+    @transient(upstream="a")
+    def job(number):
+        calls.append((number, runner.now))
+        if runner.now < START + 30:
+            raise answer(429, 100) if len(calls) == 7 else answer(503)
+
+    for number in range(20):
+        runner.send(job, number)
+    runner.work(200)
+    first, second = (at for number, at in calls if number == calls[6][0])
+    assert (second - first >= 100, sorted(runner.ended.values())[-2] < 40) == (True, True)
 
 
 def test_a_job_that_always_gets_one_still_ends(runner):
-    runner.send(transient(upstream="a")(scripted(answer(429, **{"retry-after": "5"}))))
-    runner.work(60)
+    upstream = Upstream("a", hold_for=60)
+    runner.send(transient(upstream=upstream)(scripted(answer(429, 5))))
+    runner.work(100)
     assert runner.dead == [0]
+
+
+def test_there_is_no_probe_and_no_alert_while_a_person_holds_it(runner, ledger, failures):
+    service = held(runner)
+    hold(settings.ledger.shared, "a", 2000)
+    runner.work(1)
+    calls = service.calls
+    runner.work(1990)
+    assert (service.calls, failures.events) == (calls, [])
+    runner.work(100)
+    assert (service.calls > calls, outcomes(failures.events)) == (True, ["upstream_down"])
+
+
+def test_probes_are_spread_over_the_jobs(runner, ledger):
+    calls = Counter()
+    job = transient(Flaky, upstream="a")(Service(lambda number: calls.update([number]) or True))
+    for number in range(20):
+        runner.send(job, number)
+    runner.work(250)
+    assert (len(calls), max(calls.values()) - min(calls.values())) == (20, 1)
+
+
+def test_a_bug_says_nothing_of_the_upstream(runner, ledger, failures):
+    work = scripted(*[Flaky] * 5, KeyError)
+    for _ in range(50):
+        runner.send(transient(Flaky, upstream="a")(work))
+    runner.work(20)
+    assert len(work.runs) < 15
+
+
+def test_waits_that_no_waker_ends_have_jitter(runner):
+    held(runner, 20)
+    assert len(set(runner.waits)) == len(runner.waits) > 20
+
+
+def test_so_have_those_of_jobs_that_are_out_of_attempts(runner):
+    held(runner, 4)
+    assert len(set(runner.waits)) == len(runner.waits) > 8
+
+
+def test_an_outage_that_nothing_waited_out_is_not_taken_for_the_next(runner, ledger, failures):
+    held(runner)
+    runner.queue = []
+    runner.work(7 * 86400)
+    held(runner)
+    assert (runner.dead, failures.events) == ([], [])
+
+
+def test_a_helpers_failure_is_not_blamed_on_its_callers_upstream(runner, ledger, failures):
+    locate = transient(Flaky, upstream="geo")(Service())
+    for _ in range(20):
+        runner.send(transient(Flaky, upstream="payments")(lambda: locate()))
+    runner.work(400)
+    assert ([tag(event, "upstream") for event in failures.events], runner.dead) == (["geo"], [])
+    assert [name for name, *_ in settings.ledger.shared.upstreams(0)] == ["geo"]
 
 
 def test_an_answer_that_is_discarded_shows_that_it_is_up(runner):
@@ -357,38 +365,7 @@ def test_each_name_that_a_function_gives_is_its_own(runner):
 def test_names_are_bounded_and_a_function_that_raises_costs_only_the_holding(runner):
     job = transient(upstream=lambda name: f"{1 / name}{'x' * 500}")(scripted("done"))
     assert {job(name) for name in range(MAX_UPSTREAMS + 10)} == {"done"}
-    assert (len(upstreams._trackers), max(map(len, upstreams._trackers))) == (MAX_UPSTREAMS, 200)
-
-
-steps = st.tuples(
-    st.sampled_from(["fail"] * 4 + ["succeed", "probe", "probe", "alert"]),
-    st.sampled_from("abcdefg"),
-    st.sampled_from([0, 0.5, 3, 100, 4000]),
-)
-
-
-@given(st.lists(steps, max_size=60))
-def test_any_history_keeps_the_rules(history):
-    health, now, failing, probes, alerts = Health(), 1e9, set(), [], []
-    for step, call, seconds in history:
-        before, now = health, now + seconds
-        if step == "fail":
-            health = health.failed(now, call, "job", "503", last_success=0)
-            failing |= {call} - set(health.suspects)
-        elif step == "succeed":
-            health, failing, probes, alerts = health.succeeded(now, 0), set(), [], []
-        elif step == "probe":
-            health = health.probed(now, call)
-            probes += [now] * (health != before)
-            assert health != before or not health.down_since or seconds < 120
-        else:
-            health = health.alerted(now, 300)
-            alerts += [now] * (health != before)
-        assert bool(health.down_since) == (len(failing) >= 5)
-        assert all(later - one >= 1 for one, later in itertools.pairwise(probes))
-        assert all(later - one >= 3600 for one, later in itertools.pairwise(alerts))
-        assert all(alert >= health.down_since + 300 for alert in alerts)
-        assert Health.loads(health.dumps()) == health
+    assert (len(circuits), max(map(len, circuits))) == (MAX_UPSTREAMS, 200)
 
 
 def test_two_rules_that_name_one_upstream_share_its_probe(runner):
@@ -421,7 +398,7 @@ def test_a_decorator_sees_a_skip_as_a_failure(runner, failures, swallows):
 
 
 def test_retry_after_holds_nothing_past_hold_for(runner):
-    work = scripted(answer(503, **{"retry-after": "600"}))
+    work = scripted(answer(503, 600))
     for _ in range(30):
         runner.send(transient(upstream=Upstream("a", hold_for=3600))(work))
     runner.work(3 * 3600)
@@ -436,14 +413,14 @@ def test_a_job_that_cannot_be_skipped_backs_off(runner):
     assert (service.calls < 20 * 15, runner.dead) == (True, [])
 
 
-def test_a_batch_of_poison_jobs_dies_once_others_succeed(runner):
+def test_a_batch_of_poison_jobs_dies_once_most_others_get_through(runner, ledger):
     job = transient(Flaky, upstream="a")(Service(lambda is_poison: is_poison))
     for _ in range(30):
         runner.send(job, True)
-    for minutes in range(1, 20):
-        runner.send(job, False, delay=minutes * 60)
+    for seconds in range(5, 1005, 2):
+        runner.send(job, False, delay=seconds)
     runner.work(1200)
-    assert (len(runner.dead), len(runner.done)) == (30, 19)
+    assert (len(runner.dead), len(runner.done)) == (30, 500)
 
 
 def test_a_success_that_the_ledger_missed_leaves_nothing_down(runner, ledger, monkeypatch):

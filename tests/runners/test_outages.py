@@ -16,15 +16,20 @@ def test_an_outage_kills_no_job_spends_no_attempt_and_makes_one_event(fleet):
     fleet.upstream.is_down = True
     for key in KEYS:
         fleet.send("depends", key, "200")
-    fleet.send("depends", "spends", "500")
     fleet.worker()
     fleet.until(fleet.events)
     calls = fleet.upstream.refused
     fleet.upstream.is_down = False
-    fleet.until(lambda: all(map(fleet.runs, KEYS)) and len(fleet.events()) > 1)
+    fleet.until(lambda: all(map(fleet.runs, KEYS)) and "is back" in fleet.log())
+    fleet.send("depends", "poison", "500")
+    fleet.until(lambda: fleet.runs("poison"))
+    for number in range(3):
+        fleet.send("depends", f"healthy{number}")
+        fleet.settle(0.6)
+    fleet.until(lambda: len(fleet.events()) > 1)
     fleet.settle()
     assert calls < 12
-    assert [fleet.runs(key) for key in KEYS] == [1] * len(KEYS)
+    assert [fleet.runs(key) for key in [*KEYS, "poison"]] == [1] * len(KEYS) + [3]
     assert fleet.outcomes() == ["upstream_down", "gave_up"]
     assert fleet.events()[1]["tags"]["frequent_failure.attempts"] == "3"
     assert fleet.log().count("payments is back after") == 1
@@ -40,6 +45,31 @@ def test_a_job_that_expires_while_it_is_held_is_reported(fleet):
     fleet.until(fleet.events)
     fleet.settle()
     assert (fleet.runs("expires"), fleet.outcomes()) == (0, ["gave_up"])
+
+
+@with_own_workers(["logs"], others=[("celery", "rabbitmq")])
+def test_a_job_alone_outlasts_its_budget_under_either_rule(fleet):
+    fleet.worker()
+    fleet.send("two_runs", "runners", "503,503,503,200")
+    fleet.send("depends_briefly", "ours", "503")
+    fleet.until(lambda: fleet.runs("runners") == 4 and len(fleet.events()) == 2)
+    fleet.settle()
+    assert (fleet.runs("runners"), fleet.runs("ours") > 3) == (4, True)
+    assert fleet.outcomes() == ["upstream_down", "gave_up"]
+
+
+@with_own_workers([""], ["arq", "celery", "dramatiq", "huey"])
+def test_jobs_that_expire_in_an_outage_make_one_event(fleet):
+    fleet.upstream.is_down = True
+    for key in KEYS:
+        fleet.send("depends_quietly", key)
+    fleet.worker()
+    fleet.until(lambda: "is down" in fleet.log())
+    for number in range(4):
+        fleet.ask("send_expiring", "depends_quietly", f"expires{number}", "200")
+    fleet.until(lambda: fleet.log().count("gave up") == 4)
+    fleet.settle()
+    assert fleet.outcomes() == ["upstream_down"]
 
 
 @with_own_workers([""], ["celery"], others=[("celery", "quorum")])
@@ -78,10 +108,8 @@ def test_the_recipe_reruns_dead_jobs(fleet):
 def test_a_held_job_is_left_alone_until_it_is_woken(fleet):
     keys = [f"held{number}" for number in range(20)]
     fleet.worker()
-    fleet.send("depends", "limited", "429:1800,200")
-    fleet.until(fleet.held)
-    fleet.settle(0.5)
-    for key in keys:
+    fleet.hold()
+    for key in ["first", *keys]:
         fleet.send("depends", key)
     fleet.until(lambda: fleet.held() == 21)
     fleet.send("plain", "healthy")
@@ -93,7 +121,7 @@ def test_a_held_job_is_left_alone_until_it_is_woken(fleet):
     if fleet.runner == "celery":
         assert fleet.ask("scheduled") == 21
     fleet.command("release", "payments")
-    fleet.until(lambda: all(map(fleet.runs, keys)) and fleet.runs("limited") > 1)
+    fleet.until(lambda: all(map(fleet.runs, keys)) and fleet.runs("first"))
     fleet.settle(1)
     assert ([fleet.runs(key) for key in keys], fleet.events()) == ([1] * 20, [])
     if fleet.runner == "celery":

@@ -58,7 +58,8 @@ def send(failure: Failure, report: Report, count: int = 1, is_thinned: bool = Fa
         },
     }
     origin = origin_of(failure.error)
-    where = {"frequent_failure.host": origin.host, "frequent_failure.status": origin.status}
+    host = origin.host or (report.outage or {}).get("host")
+    where = {"frequent_failure.host": host, "frequent_failure.status": origin.status}
     event["tags"].update({name: str(value) for name, value in where.items() if value})
     if outage := report.outage:
         event["fingerprint"] = ["frequent_failure", "upstream", report.issue]

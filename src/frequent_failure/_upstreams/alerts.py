@@ -28,7 +28,7 @@ def send(upstream: Upstream, name: str, function: str, failure: Failure, since: 
     why = f"{subject} for {_span(now - since)}, with {counted(circuit.waiting, 'job')} waiting"
     facts = {
         "upstream": name,
-        "cause": before.cause,
+        "host": before.cause.partition(" from ")[2] or None,
         "down_since": datetime.fromtimestamp(since, timezone.utc).isoformat(timespec="seconds"),
         "jobs": functions,
         "waiting": circuit.waiting,

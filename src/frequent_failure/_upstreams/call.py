@@ -75,7 +75,7 @@ class UpstreamCall(NamedTuple):
             self._alert_if_down_for_long(failure, now)
         # A waker knows only of the pause that all share, and would cut a longer one short.
         if can_wake and (not own_wait or now + own_wait <= state.limited_until + 1):
-            wait = waits.until_woken(state, now, self.upstream)
+            wait = waits.until_woken(state, now, circuit.waiting, self.upstream)
             if circuit.count_as_waiting(id, now + wait):
                 return wait, True
         wait = waits.until_asking(state, now, circuit.waiting, has_gate, random.random())

@@ -77,12 +77,11 @@ class SharedCircuit:
 
     def count_as_waiting(self, id: str, due: float) -> bool:
         """Return whether the ledger has both the job and the state, as a waker needs."""
-        until = due + GRACE
-        if settings.ledger.ask(lambda shared: shared.hold(self.name, [id], until)):
+        if settings.ledger.ask(lambda shared: shared.hold(self.name, [id], due + GRACE)):
             return self.is_in_ledger
         if len(self._held_here) < 100_000:
             with self._lock:
-                self._held_here[id] = until
+                self._held_here[id] = due + FRESH  # no longer, since another process may take it
             self.waiting = max(len(self._held_here), self.waiting)
         return False
 

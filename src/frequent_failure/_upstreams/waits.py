@@ -8,9 +8,11 @@ LONGEST_HOLD = 900
 _RETURNS_A_SECOND = 15
 
 
-def until_woken(state: CircuitState, now: float, upstream: Upstream) -> float:
+def until_woken(state: CircuitState, now: float, waiting: int, upstream: Upstream) -> float:
     """No waker knows the job's `Upstream`, so the wait ends when that has something to do."""
     ends = [state.down_since + upstream.hold_for]
+    if state.pace:  # its turn should come by then, and if the waker has failed it must ask again
+        ends.append(now + 5 + waiting / state.pace)
     if upstream.alert_after is not None:
         alert = state.down_since + upstream.alert_after
         ends += [alert] if alert < state.limited_until else []  # no probe will send it

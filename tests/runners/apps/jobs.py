@@ -86,7 +86,7 @@ def serve_commands(**commands):
 
 
 def hit(key, script="200"):
-    if key.startswith(("theirs-job", "theirs-spends")):  # a hook must not meet the outage
+    if key.startswith(("theirs-job", "theirs-expires")):  # a hook must not meet the outage
         return
     response = requests.get(f"{UPSTREAM}/{key}?script={script}", timeout=30)
     if response.status_code == 418:
@@ -159,6 +159,7 @@ def crash(key, script):
 CONTROL = []  # each app puts its retry signal here, and then one that ends a job with no retries
 helper = transient(hit)
 its_own = Upstream(lambda *args: args[-2])
+briefly = Upstream("briefly", alert_after=1, hold_for=4)
 upstreams_helper = transient(upstream=its_own)(hit)
 retrying_helper = retry_on(attempts=2, wait=0)(hit)
 discarding_helper = discard_on(http_status(404))(hit)
@@ -234,6 +235,8 @@ JOBS = {
     "depends": Spec(
         [retry_on(attempts=3, wait=1.5, upstream=Upstream("payments", alert_after=2))], budget=1
     ),
+    "depends_quietly": Spec([retry_on(upstream="payments")]),
+    "depends_briefly": Spec([retry_on(attempts=2, wait=0, upstream=briefly)]),
     "left_out": Spec([no_default], budget=1),
     "plain_once": Spec([], budget=1, body=captures),
     "sabotaged": Spec([retry_on(wait=1)], body=sabotage),
