@@ -247,5 +247,5 @@ class PoisonInAnOutage(Shape):
         return DOWN if now < 40 else OK
 
 
-#: The policy was not tuned to these.
+#: These came after the policy, which was then tuned only to `SlowLimit`.
 OTHER_SHAPES = [TwoOutages, Brownout, Quota, SlowLimit, PoisonInAnOutage]

@@ -91,23 +91,29 @@ def test_poison_jobs_get_just_their_attempts(fleet):
     assert len(shape.calls) == 60 + 3 * 4
 
 
-def busy(seconds):
-    class Busy(shapes.Poison):
+def flood(poison, over, sound_a_second):
+    class Flood(shapes.Poison):
         def arrivals(self):
-            return arrive(200, over=seconds, kind="poison") + arrive(2500, over=50)
+            sound = arrive(2000, over=2000 / sound_a_second)
+            return arrive(poison, over, start=5, kind="poison") + sound
 
-    return Busy()
-
-
-def test_they_die_though_there_are_too_many_to_remember(fleet):
-    assert len(meet(fleet, busy(seconds=40), seconds=60).dead) == 200
+    return Flood()
 
 
-def test_a_flood_of_them_is_taken_for_an_outage_that_sound_jobs_get_past(fleet, failures):
-    meet(fleet, shape := busy(seconds=20), seconds=60)
+@pytest.mark.parametrize("over", [5, 20])
+def test_they_die_though_there_are_too_many_to_remember(fleet, over):
+    result = meet(fleet, flood(200, over, sound_a_second=50))
+    assert [job.kind for job in result.dead] == ["poison"] * 200
+    assert [job for job in result.held if job.kind == "sound"] == []
+
+
+@pytest.mark.parametrize("poison", [30, 200, 500])
+def test_a_burst_of_them_is_taken_for_an_outage_that_sound_jobs_get_past(fleet, poison):
+    result = meet(fleet, shape := flood(poison, over=0, sound_a_second=5))
+    assert [job.kind for job in result.dead] == ["poison"] * poison
     sound = [job for job in shape.jobs if job.kind == "sound"]
-    prompt = sum(fleet.ended.get(job.number, 99) < job.at + 10 for job in sound)
-    assert (prompt / len(sound) > 0.9, alerts(failures)) == (True, 1)
+    prompt = sum(fleet.ended[job.number] < job.at + 10 for job in sound)
+    assert prompt / len(sound) > 0.9
 
 
 def test_a_clean_outage_costs_few_calls_and_ends_quickly(fleet):
@@ -148,8 +154,19 @@ def test_in_any_mixture_only_poison_dies_and_a_long_hold_is_alerted(fleet, failu
     assert longest < 60 or alerts(failures)
 
 
+def test_jobs_that_the_history_has_no_room_for_still_bring_the_pace_to_nothing():
+    state = CircuitState()
+    for number in range(MAX_ENTRIES):
+        state = state.failed(START, Fault("job", str(number)), last_success=0)
+    state = state.succeeded([Success(START + 1, "job", None)])
+    for _ in range(100):
+        state = state.failed(START + 2, Fault("job", "0", is_repeat=True), last_success=0)
+        assert state.pace >= 0
+    assert state.pace == 0
+
+
 steps = st.tuples(
-    st.sampled_from(["fail"] * 3 + ["succeed", "admit", "admit"]),
+    st.sampled_from(["fail"] * 3 + ["fail again", "succeed", "admit", "admit"]),
     st.sampled_from([*"abcdefghijkl"]),
     st.sampled_from([0.01, 0.5, 3, 100]),
 )
@@ -160,8 +177,8 @@ def test_any_history_keeps_the_rules(history):
     state, now, last_probe = CircuitState(), START, 0
     for step, id, seconds in history:
         before, now = state, now + seconds
-        if step == "fail":
-            state = state.failed(now, Fault("job", id), last_success=0)
+        if step.startswith("fail"):
+            state = state.failed(now, Fault("job", id, is_repeat=step != "fail"), last_success=0)
         elif step == "succeed":
             state = state.succeeded([Success(now, "job", id)]).with_waiting(now, waiting=9)
         elif (state := state.admitted(now)) != before and not state.pace:

@@ -140,7 +140,8 @@ def test_the_first_stored_form_still_holds_jobs_and_is_still_written(failures, u
     assert not call.admits()
     transient(upstream="a")(work)()
     written = json.loads(ledger.upstream("a", now)[0])
-    same = set(stored) - {"changed", "failing", "next_probe", "limited"}
+    # The three lists of ids are hints, which each release keeps for itself.
+    same = set(stored) - {"changed", "next_probe", "failing", "limited", "suspects"}
     assert {key: written[key] for key in same} == {key: stored[key] for key in same}
     assert (written["pace"], bool(written["failing"])) == (4, True)
 

@@ -25,7 +25,7 @@ class Run(ABC):
     time_limits: tuple[type[BaseException], ...] = ()
     #: A `Waker` watches the place where this job would wait.
     can_wake = False
-    #: Set before `postpone` if the wait is a long one: the upstream to give to `Waker.add`.
+    #: Set before `postpone` if the wait is a long one: the name to give to `Waker.add`.
     held_for: str | None = None
     #: What `install(default=...)` was given.
     defaults = Defaults()
@@ -66,7 +66,7 @@ class Run(ABC):
         return self.leave(error, True)
 
     def postpone(self, error: BaseException, wait: float) -> Raises:
-        """As `retry`, but spend no attempt. `count` has not been called."""
+        """As `retry`, but spend no attempt. It may follow a `leave` or `retry` that gave `None`."""
         return None
 
     @property

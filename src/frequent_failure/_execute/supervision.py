@@ -130,8 +130,7 @@ class Supervision(Executor):
             return None
         failure.attempt = 0  # it spends none
         can_wake = run.can_wake and Waker.reads_this_ledger()
-        wait, is_long = use.postpone(failure, use.name in self._asked, can_wake)
-        run.held_for = use.name if is_long else None
+        wait, run.held_for = use.postpone(failure, use.name in self._asked, can_wake)
         return float(wait)
 
     async def spare(self, failure: Failure) -> float | None:

@@ -16,6 +16,7 @@ from . import alerts, waits
 from .circuit import CircuitState
 from .history import Fault, Success
 from .shared import FRESH, circuits
+from .waking import TRIED
 
 
 class UpstreamCall(NamedTuple):
@@ -54,7 +55,8 @@ class UpstreamCall(NamedTuple):
         circuit, now = circuits[self.name], time.time()
         origin, successes = origin_of(failure.error), circuit.take_successes(now)
         cause = str(origin)
-        fault = Fault(self.function, id, cause, _retry_after(failure), origin.status == 429)
+        is_limit, is_repeat = origin.status == 429, self._count_failures(id, by=1) > 1
+        fault = Fault(self.function, id, cause, _retry_after(failure), is_limit, is_repeat)
 
         def step(state: CircuitState) -> CircuitState:
             if not (state.down_since or circuit.waiting):
@@ -67,8 +69,14 @@ class UpstreamCall(NamedTuple):
         self._alert_if_down_for_long(failure, now)
         return self.is_held(now)
 
-    def postpone(self, failure: Failure, has_gate: bool, can_wake: bool) -> tuple[float, bool]:
-        """Count the job as waiting. Return for how long, and whether it relies on being woken."""
+    def _count_failures(self, id: str, by: int) -> int:
+        """Apart from the history, which has room for few jobs and starts afresh."""
+        return settings.ledger.bump({f"failed {id} {self.name}": waits.LONGEST_HOLD}, by)[0]
+
+    def postpone(
+        self, failure: Failure, has_gate: bool, can_wake: bool
+    ) -> tuple[float, str | None]:
+        """Count the job as waiting. Return for how long, and its list if it is to be woken."""
         circuit, now, id = circuits[self.name], time.time(), str(failure.id)
         state, own_wait = circuit.read(now), _retry_after(failure)
         if now < state.limited_until:  # so no probe will fail, and send the alert
@@ -77,10 +85,10 @@ class UpstreamCall(NamedTuple):
         if can_wake and (not own_wait or now + own_wait <= state.limited_until + 1):
             wait = waits.until_woken(state, now, circuit.waiting, self.upstream)
             if circuit.count_as_waiting(id, now + wait):
-                return wait, True
+                return wait, (TRIED if self._count_failures(id, by=0) else "") + self.name
         wait = waits.until_asking(state, now, circuit.waiting, has_gate, random.random())
         circuit.count_as_waiting(id, now + (wait := max(wait, own_wait)))
-        return wait, False
+        return wait, None
 
     def spare(self, failure: Failure) -> float | None:
         """For a job that is out of attempts. Return its wait, or `None` if it should die."""
@@ -92,7 +100,7 @@ class UpstreamCall(NamedTuple):
         if is_past_hold_for or not remembers or not upstream.hold_for:
             return None
         times, is_overdue, is_long = self._count_sparing(id)
-        if is_overdue or state.history.blames(id, times - 1):
+        if is_overdue or state.history.blames(self.function, id, times - 1):
             circuit.count_as_done(id, now)
             return None
         wait = max(waits.after_sparing(times, random.random()), _retry_after(failure))

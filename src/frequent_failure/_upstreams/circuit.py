@@ -39,8 +39,6 @@ class CircuitState(NamedTuple):
     ceiling: float = 0
     #: When the next call may go, as a probe or at that pace.
     next_probe: float = 0
-    #: The jobs that were still failing when it came up. They cannot bring it down again.
-    suspects: tuple[str, ...] = ()
     last_alert: float = 0
     #: The end of a `Retry-After` that most jobs got, and of a hold by hand.
     limited_until: float = 0
@@ -118,7 +116,7 @@ class CircuitState(NamedTuple):
             return [function]
         for calls in (self.history, own):
             since = calls.last_success()
-            run = [each for each in calls if each.first > since and each.id not in self.suspects]
+            run = [each for each in calls if each.first > since and not each.is_old]
             # One that fails only some of its calls has such runs too, but seldom twice as long.
             is_mixed = now - max(since, last_success) < 1
             if len(run) >= JOBS_IN_A_ROW * (2 if is_mixed else 1):
@@ -136,7 +134,7 @@ class CircuitState(NamedTuple):
             return self
         calls = self.history.of(self.jobs)
         since = calls.last_success()
-        run = sum(each.last > since for each in calls)
+        run = sum(each.last > since for each in calls) or 1  # a full history may not show this one
         if run < min(self.pace / 2, 2 * JOBS_IN_A_ROW):
             return self._replace(pace=self.pace - _BACK_OFF)
         return self._replace(pace=0, ceiling=self._next_ceiling(is_rate_limit), next_probe=now + 1)
@@ -153,10 +151,6 @@ class CircuitState(NamedTuple):
     def succeeded(self, successes: Iterable[Success]) -> "CircuitState":
         state = self
         for success in successes:
-            if success.id in state.suspects:
-                state = state._replace(
-                    suspects=tuple(id for id in state.suspects if id != success.id)
-                )
             if state.is_down_for(success.function) and success.at >= state.down_since:
                 state = state._quickened(success.at)
             if state.history or state.down_since:
@@ -177,25 +171,13 @@ class CircuitState(NamedTuple):
         if not self.pace:
             return self
         state = self._replace(backlog=max(self.backlog, waiting + 1))
-        calls = self.history.of(self.jobs)
-        # Jobs that fail every time must not keep it down while as many others get through.
-        failing = calls.failing()
-        newest = max((each.first for each in failing), default=0)
-        new_jobs = sum(each.successes for each in calls if not each.id and each.last >= newest)
-        is_outvoted = new_jobs >= max(waiting, 3)
-        is_clear = not waiting or (is_outvoted and any(each.failures >= 3 for each in failing))
+        is_clear = not waiting or self.history.of(self.jobs).only_repeats_fail(waiting)
         return state.recovered(now) if is_clear or self.pace >= _FULL_PACE else state
 
     def recovered(self, now: float) -> "CircuitState":
         """An outage is no evidence against any job, so the history starts afresh."""
-        suspects = dict.fromkeys([*self.suspects, *(str(e.id) for e in self.history.failing())])
         outage = (self.down_since, now, self.backlog) if self.down_since else self.last_outage
-        return CircuitState(
-            cause=self.cause,
-            suspects=tuple(suspects)[-MAX_ENTRIES:],
-            held_until=self.held_until,
-            last_outage=outage,
-        )
+        return CircuitState(cause=self.cause, held_until=self.held_until, last_outage=outage)
 
     def alerted(self, now: float) -> "CircuitState":
         """A different state unless an alert went within the hour, or a person holds it."""

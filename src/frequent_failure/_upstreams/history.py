@@ -22,6 +22,8 @@ class Fault(NamedTuple):
     cause: str = ""
     retry_after: float = 0
     is_rate_limit: bool = False
+    #: The job has failed before, whether or not the history still shows it.
+    is_repeat: bool = False
 
 
 class Entry(NamedTuple):
@@ -34,6 +36,8 @@ class Entry(NamedTuple):
     failures: int = 0
     successes: int = 0
     had_retry_after: bool = False
+    #: It had failed before its `first`, so it says little about the upstream.
+    is_old: bool = False
 
 
 class History(tuple[Entry, ...]):
@@ -58,8 +62,10 @@ class History(tuple[Entry, ...]):
 
     def with_fault(self, now: float, fault: Fault) -> "History":
         before = self.find(fault.id)
-        first, failures = (before.first, before.failures) if before else (now, 0)
-        entry = Entry(fault.function, fault.id, first, now, failures + 1)
+        if fault.is_repeat and not before and len(self) == MAX_ENTRIES:
+            return self  # many jobs that keep failing would push out all the evidence
+        entry = before or Entry(fault.function, fault.id, now, now, is_old=fault.is_repeat)
+        entry = entry._replace(last=now, failures=entry.failures + 1, successes=0)
         return self._with(before, entry._replace(had_retry_after=bool(fault.retry_after)))
 
     def with_success(self, success: Success) -> "History":
@@ -87,18 +93,25 @@ class History(tuple[Entry, ...]):
         latest = sorted(self, key=lambda each: each.last)[-5:]
         return sum(each.had_retry_after and not each.successes for each in latest) > len(latest) / 2
 
-    def blames(self, id: str, times_spared: int) -> bool:
+    def only_repeats_fail(self, waiting: int) -> bool:
+        """Whether new jobs all get through, while those that wait are tried and fail again."""
+        failing = self.failing()
+        new_failures = [each.first for each in failing if not each.is_old]
+        healings = [each.last for each in self if each.id and each.successes]
+        since = max([*new_failures, *healings], default=0)
+        repeats = sum(each.last > since for each in failing)
+        new_jobs = sum(each.successes for each in self if not each.id and each.last >= since)
+        return repeats >= min(waiting, 5) and new_jobs >= min(max(waiting, 3), 20)
+
+    def blames(self, function: str, id: str, times_spared: int) -> bool:
         """Whether the fault is this job's own: since it first failed, most others got through."""
-        if (own := self.find(id)) is None:
-            return False
-        # On a busy upstream, its earlier failures may have been pushed out.
-        since = 0 if own.failures == 1 and len(self) == MAX_ENTRIES else own.first
-        others = History(each for each in self if each.last >= since and each is not own)
-        others = others.of([own.function]) or others
-        successes = others.successes_since(since)
+        # One that was pushed out is older than all that are left.
+        own = self.find(id) or Entry(function, id, 0, 0, failures=times_spared + 1)
+        others = History(each for each in self if each.last >= own.first and each is not own)
+        others = others.of([function]) or others
+        successes = others.successes_since(own.first)
         if successes < 2 * (len(others.failing()) + 1):
             return False
         # Others that failed and then got through show how often a sound job fails.
         blips = sum(each.failures for each in others if each.successes)
-        failures = max(own.failures, times_spared + 1)
-        return failures > 1 and (blips / (blips + successes)) ** failures < _BAD_LUCK
+        return own.failures > 1 and (blips / (blips + successes)) ** own.failures < _BAD_LUCK

@@ -16,18 +16,21 @@ from typing import Any, ClassVar
 from .._base.log import log_and_suppress
 from .._report.settings import settings
 from .circuit import CircuitState
-from .history import MAX_ENTRIES
 from .shared import GRACE
 from .waits import LONGEST_HOLD
 
 #: Each job's id, and what its adapter noted so as to find it again.
 Jobs = Mapping[str, float]
 
+#: Before an upstream's name, it makes the list of jobs that were held after failing.
+TRIED = "TRIED "
 #: The jobs that a tick wakes for one upstream. It doubles while that stays up, so a relapse costs
 #: few runs.
 _FIRST_BATCH, _LARGEST_BATCH = 16, 1000
 _UPSTREAMS_PER_TICK = 50
 _REST_AFTER_A_FAULT = 5
+#: How often a tick goes back to a list whose jobs turn out to be gone.
+_LOOKS = 20
 
 
 class Waker(ABC):
@@ -65,7 +68,7 @@ class Waker(ABC):
             return 0
         self._rests_until = now + _REST_AFTER_A_FAULT
         with log_and_suppress("waking held jobs"):
-            names = self._held.upstreams(now)
+            names = list({each.removeprefix(TRIED) for each in self._held.upstreams(now)})
             self._batches = {name: self._batches.get(name, _FIRST_BATCH) for name in names}
             for name in random.sample(names, min(len(names), _UPSTREAMS_PER_TICK)):
                 if woken < room:
@@ -76,13 +79,15 @@ class Waker(ABC):
     def _wake_for(self, name: str, ledger: Any, now: float, room: int) -> int:
         batch, self._batches[name] = self._batches[name], _FIRST_BATCH
         # The jobs are read first, so the state is no older than the one that held them.
-        oldest = self._held.jobs(name, now, min(batch, room), newest=False)
-        if not oldest:
+        lists = (name, TRIED + name)
+        oldest = {each: self._held.jobs(each, now, min(batch, room), False) for each in lists}
+        if not any(oldest.values()):
             return 0
         state = CircuitState.loads(ledger.upstream(name, now)[0])
         if state.lets_all_run(now):
             self._batches[name] = min(2 * batch, _LARGEST_BATCH)
-            return self._take(name, oldest, ledger, now)
+            first = name if oldest[name] else TRIED + name
+            return self._take(first, oldest[first], ledger, now)
         if not (allowed := state.allowance(now)):
             return 0
         # A job's own run uses up the allowance. Until then, other workers must not wake for it too.
@@ -91,27 +96,28 @@ class Waker(ABC):
             turn = {f"pace {name}": 0.8 * self.interval}
         wanted = min(allowed, room)
         others = ledger.bump(turn, now, wanted)[0] - wanted
-        woken = self._wake_untried(name, state, min(wanted, allowed - others), ledger, now)
+        woken = self._wake_some(name, min(wanted, allowed - others), ledger, now)
         if woken < wanted:
             ledger.bump(turn, now, woken - wanted)
         self._batches[name] = max(2 * woken, _FIRST_BATCH)
         return woken
 
-    def _wake_untried(
-        self, name: str, state: CircuitState, count: int, ledger: Any, now: float
-    ) -> int:
-        """The newest of those that have failed least, so that a sound job gets past others."""
-        if count <= 0:
-            return 0
-        failures = {each.id: each.failures for each in state.history}
-        newest = self._held.jobs(name, now, count + MAX_ENTRIES, newest=True)
-        queue, woken = iter(sorted(newest.items(), key=lambda job: failures.get(job[0], 0))), 0
-        while jobs := dict(itertools.islice(queue, max(count - woken, 0))):  # some may be gone
-            woken += self._take(name, jobs, ledger, now)
+    def _wake_some(self, name: str, count: int, ledger: Any, now: float) -> int:
+        """The newest that have not been tried, so that a sound job gets past failing ones. Then
+        the others in turn."""
+        woken = 0
+        for each, newest in ((name, True), (TRIED + name, False)):
+            for _ in range(_LOOKS):
+                if woken >= count:
+                    return woken
+                if not (jobs := self._held.jobs(each, now, count - woken, newest)):
+                    break
+                woken += self._take(each, jobs, ledger, now)
         return woken
 
     def _take(self, name: str, jobs: Jobs, ledger: Any, now: float) -> int:
-        ledger.hold(name, jobs, now + GRACE)  # they are due, and soon count as waiting no more
+        # They are due, and soon count as waiting no more.
+        ledger.hold(name.removeprefix(TRIED), jobs, now + GRACE)
         woken = self.wake(jobs)
         self._held.remove(name, jobs)
         return woken
@@ -155,7 +161,7 @@ class _InMemory:
 
     def jobs(self, upstream: str, now: float, count: int, newest: bool) -> Jobs:
         with self._lock:
-            added = self._added[upstream]
+            added = self._added.get(upstream, {})
             ids = itertools.islice(reversed(added) if newest else added, count)
             return {id: added[id] for id in ids}
 

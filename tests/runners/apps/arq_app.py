@@ -44,8 +44,8 @@ if __name__ == "__main__":
     def send(name, key, script):
         return run(pool.enqueue_job(name, key, script, _job_id=key)).job_id
 
-    def send_expiring(name, *args):
-        run(pool.enqueue_job(name, *args, _expires=1.4))
+    def send_expiring(name, key, *args):
+        run(pool.enqueue_job(name, key, *args, _job_id=key, _expires=1.4))
 
     def record(job_id):
         info = run(Job(job_id, pool).result_info())
