@@ -43,11 +43,11 @@ ROWS = {
     "helper-heals": Row("helped_with_a_rule", "503,200", 2, []),
     "helper-dies": Row("helped_with_a_rule", "503", 4, [DEAD]),
     "helper-adds-no-run": Row("helped", "503", 4, [DEAD]),
-    # `Retry-After` postpones a job that names its upstream, but only one that may run twice.
+    # Alone on its upstream, a job outlives its attempts, but only one that may run twice.
     "helper-adds-no-wait": Row("helped_once", "429:1", 1, [DEAD]),
     "one-attempt": Row("one_attempt", "429:1", 1, [DEAD]),
     "one-run": Row("one_run", "429:1", 1, [DEAD]),
-    "two-runs": Row("two_runs", "429:1,503", 3, [DEAD]),
+    "two-runs": Row("two_runs", "429:1,503,200", 3, []),
     "captures-and-heals": Row("captures", "503,503,200", 3, []),
     "captures-and-dies": Row("captures", "503", 4, [DEAD]),
     "ends-with-a-signal": Row("abandons", "503", 2, [DEAD]),

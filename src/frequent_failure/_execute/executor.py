@@ -32,7 +32,7 @@ class Executor(Scope):
     @abstractmethod
     def give_up(self, failure: Failure, fault: BaseException | None) -> None: ...
 
-    async def spare(self, failure: Failure) -> float | None:
+    def spare(self, failure: Failure) -> float | None:
         """The wait for a job that is out of attempts, if it should be held and not die."""
         return None
 
@@ -86,7 +86,7 @@ class Executor(Scope):
                 return _carrying(signal, wrapper, failure)
             if fault is None and not isinstance(action, Postpone):
                 action = out_of_attempts(failure.rule)
-        if fault is None and postpone is None and (wait := await self.spare(failure)) is not None:
+        if fault is None and postpone is None and (wait := self.spare(failure)) is not None:
             failure.attempt = 0
             return await self.execute(failure, wait, wraps)
         if isinstance(action, Discard):

@@ -34,7 +34,7 @@ class Supervision(Executor):
     #: The failure that the gate raised in place of running the job.
     skipped: Failure | None = None
     _asked: Mapping[str, bool] = MappingProxyType({})
-    _will_rerun = False
+    _will_rerun = _may_wait = False
     _raised: BaseException | None = None
     _failure: Failure | None = None
 
@@ -105,7 +105,9 @@ class Supervision(Executor):
                 # Under a default `transient`, the runner sees just what it would without us.
                 wraps = isinstance(rule, RetryOn) or bool(failures_of(raised, self.since))
                 failure = self._take(raised, rule)
-                if (wait := await self._wait_for_upstream(failure)) is None:
+                # Asked first, since counting a run changes what some runners would answer.
+                self._may_wait = await self._can_wait(failure)
+                if (wait := self._wait_for_upstream(failure)) is None:
                     await self._count(failure)
                 return await self.execute(failure, wait, wraps)
             return await self._pass_on(raised)
@@ -124,25 +126,27 @@ class Supervision(Executor):
         with log_and_suppress("counting the job's runs"):
             failure.attempt = await result_of(self.run.count())
 
-    async def _wait_for_upstream(self, failure: Failure) -> float | None:
+    def _wait_for_upstream(self, failure: Failure) -> float | None:
         run, use = self.run, failure.use
-        if not (failure.is_upstreams_fault and run.can_postpone and await self._may_rerun(failure)):
+        if not (failure.is_upstreams_fault and self._may_wait):
             return None
         failure.attempt = 0  # it spends none
         can_wake = run.can_wake and Waker.reads_this_ledger()
         wait, run.held_for = use.postpone(failure, use.name in self._asked, can_wake)
         return float(wait)
 
-    async def spare(self, failure: Failure) -> float | None:
+    def spare(self, failure: Failure) -> float | None:
         with log_and_suppress("judging whose fault a failure is"):
-            if failure.use and self.run.can_postpone and await self._may_rerun(failure):
+            if self._may_wait:
                 wait: float | None = failure.use.spare(failure)
                 return wait
         return None
 
-    async def _may_rerun(self, failure: Failure) -> bool:
+    async def _can_wait(self, failure: Failure) -> bool:
         """Whether the user has allowed this job another run. An outage is no such consent."""
         rule = failure.rule
+        if not (failure.use and self.run.can_postpone):
+            return False
         if isinstance(failure.error, UpstreamDownError):  # it has not had this one
             return True
         if isinstance(rule, RetryOn):
