@@ -7,7 +7,7 @@ import kombu
 from fleet import OTHER_BROKERS, with_own_workers
 
 WAIT = 9
-WAITING, UNKNOWN = ([f"{kind}{n}" for n in range(11)] for kind in ("waiting", "new"))
+WAITING, LATER, UNKNOWN = ([f"{k}{n}" for n in range(11)] for k in ("waiting", "later", "new"))
 
 
 def set_waiting(fleet, keys, wait):
@@ -38,9 +38,17 @@ def test_jobs_wait_past_the_brokers_timeout_and_a_kill_and_hold_up_no_other(flee
     fleet.worker()  # before the unknown jobs come round, and might be in the old one's hands
     time.sleep(1)
     fleet.kill_worker(worker)
-    fleet.until(lambda: all(map(fleet.runs, UNKNOWN)))
-    assert_each_ran_again_once(fleet, WAITING, WAIT)
-    assert ([fleet.runs(key) for key in UNKNOWN], fleet.events()) == ([1] * len(UNKNOWN), [])
+    for key in LATER:
+        fleet.send("patient", key, f"429:{WAIT},200")
+    expected = {**dict.fromkeys(UNKNOWN, 1), **dict.fromkeys(WAITING, 2)}
+    fleet.until(lambda: all(fleet.runs(key) >= runs for key, runs in expected.items()))
+    assert_each_ran_again_once(fleet, LATER, WAIT)
+    assert all(fleet.upstream.hits[key][1] - fleet.upstream.hits[key][0] >= WAIT for key in WAITING)
+    # Elsewhere the kill may fall between a copy and its acknowledgement, and leave both.
+    allowed = {0} if fleet.broker is fleet.redis else {0, 1}
+    extra = [fleet.runs(key) - runs for key, runs in expected.items()]
+    assert (set(extra) <= allowed, extra.count(0) > len(extra) / 2) == (True, True)
+    assert fleet.events() == []
 
 
 @with_own_workers([""], others=[(r, "rabbitmq") for r in ("celery", "dramatiq", "taskiq")])
