@@ -119,7 +119,8 @@ def retry_on(
         @retry_on(network, attempts=10, wait="exponentially_longer")
         def deliver(article_id): ...
 
-    An installed runner schedules the retries. Otherwise they happen in process.
+    An installed runner schedules the retries. Otherwise they happen in process. With `upstream`,
+    the job waits out an outage, and may be called more often than that.
     """
     _refuse_a_function(retry_on, locals())
     return _declare(
