@@ -199,3 +199,10 @@ def test_no_wait_passes_fifteen_minutes(age, pause, waiting, has_gate, chance):
     assert 0 <= waits.until_asking(state, START, waiting, has_gate, chance) <= 900
     assert 0 < waits.until_woken(state, START, waiting, Upstream("a", hold_for=pause)) <= 900
     assert 0 < waits.after_sparing(waiting, chance) <= 900
+
+
+@pytest.mark.parametrize("has_gate", [True, False])
+def test_jobs_do_not_all_come_back_as_a_retry_after_ends(has_gate):
+    state = CircuitState(down_since=START - 600, limited_until=START + 5)
+    first, last = (waits.until_asking(state, START, 150, has_gate, chance) for chance in (0, 1))
+    assert (first, last) == (5, 15)
