@@ -31,8 +31,9 @@ class Runner(Waker):
         self.done, self.dead, self.taken, self.busy, self.waits = [], [], 0, 0, []
         self.ended, self.held, self.memories = {}, set(), {}
 
-    def send(self, job, *args, delay=0):
-        heapq.heappush(self.queue, (self.now + delay, next(self.ids), 1, job, args))
+    def send(self, job, *args, delay=0, id=None):
+        id = next(self.ids) if id is None else id
+        heapq.heappush(self.queue, (self.now + delay, id, 1, job, args))
 
     def wake(self, jobs):
         places = [n for n, (due, id, *_) in enumerate(self.queue) if str(id) in jobs]

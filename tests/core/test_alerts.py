@@ -100,6 +100,17 @@ def test_jobs_that_expire_are_counted_and_bring_the_one_alert_forward(runner, le
     assert (len(failures.events), tally.gave_up) == (1, 11)
 
 
+def test_so_do_ticks_that_come_too_seldom_to_bring_it_down(runner, ledger, failures):
+    job = transient(Flaky, upstream="a")(Service())
+    for number in range(3):
+        runner.send(job)
+        runner.work(0.5)
+        runner.queue.clear()
+        report_expired("tick", 1, str(number), job, (), {})
+        runner.work(120)
+    assert outcomes(failures.events) == ["upstream_down"]
+
+
 @pytest.mark.parametrize("why", ["up", "no alert", "held by hand"])
 def test_with_no_alert_to_stand_for_them_each_is_reported(runner, ledger, failures, why):
     upstream = Upstream("a", alert_after=None if why == "no alert" else 300)

@@ -79,6 +79,64 @@ def test_a_job_alone_is_held_until_hold_for_and_alerted_once(runner, ledger, fai
     assert outcomes(failures.events)[1:] == ["gave_up"] * (then == "report")
 
 
+def test_it_keeps_its_own_wait_past_its_attempts(runner, ledger):
+    runner.send(retry_on(Flaky, attempts=2, wait=20, upstream="a")(Service()))
+    runner.work(70)
+    assert min(runner.waits) >= 20
+
+
+def test_a_job_inherits_nothing_from_one_that_had_its_id(runner, ledger, failures):
+    rule = retry_on(Flaky, attempts=2, wait=1, upstream=Upstream("a", alert_after=15, hold_for=25))
+    for _ in range(3):
+        runner.send(rule(scripted(Flaky(), Flaky(), "done")), id=7)
+        runner.work(20)
+    assert (runner.done, failures.events) == ([7] * 3, [])
+
+
+@pytest.mark.parametrize("failures_before", [1, 99], ids=["healed", "died"])
+def test_nor_is_it_judged_by_what_got_through_in_that_ones_time(runner, ledger, failures_before):
+    service = Service(lambda fails: fails and fails.pop())
+    job = retry_on(Flaky, attempts=3, wait=1, upstream="a")(service)
+    runner.send(retry_on(Flaky, attempts=2, wait=1000, upstream="a")(service), [True])
+    runner.send(job, [True] * failures_before, id=99)
+    for _ in range(40):
+        runner.send(job, [], delay=1.5)
+    runner.work(60)
+    runner.dead.clear()
+    runner.send(job, [True] * 5, id=99)
+    runner.work(60)
+    assert (runner.dead, runner.done[-1]) == ([], 99)
+
+
+def test_a_call_that_works_is_no_success_if_its_job_then_fails(runner, ledger, failures):
+    service = Service(lambda step: step == "write" and runner.now < START + 30)
+    call = transient(Flaky, upstream=Upstream("a", alert_after=20))(service)
+    job = retry_on(Flaky, attempts=3, wait=1)(lambda: [*map(call, ["read"] * 3 + ["write"])])
+    for number in range(60):
+        runner.send(job, delay=number / 2)
+    runner.work(200)
+    assert (len(runner.done), outcomes(failures.events)) == (60, ["upstream_down"])
+
+
+def test_so_a_poison_job_dies_though_its_first_call_works(runner, ledger, failures):
+    call = transient(Flaky, upstream="a")(Service(lambda page: page == "bad"))
+    job = retry_on(Flaky, attempts=3, wait=1)(lambda *pages: [*map(call, pages)])
+    runner.send(job, "good", "bad")
+    for number in range(20):
+        runner.send(job, "good", delay=number / 4)
+    runner.work(5)
+    assert (runner.dead, outcomes(failures.events)) == ([0], ["gave_up"])
+
+
+def test_a_function_that_has_not_failed_goes_on_when_a_hold_ends(runner, ledger):
+    held(runner)
+    hold(settings.ledger.shared, "a", 5)
+    for _ in range(50):
+        runner.send(transient(upstream="a")(lambda: None), delay=1)
+    runner.work(8)
+    assert len(runner.done) == 50
+
+
 def test_one_success_is_no_evidence_against_a_job(runner, ledger):
     job = transient(Flaky, upstream="a")(Service(lambda is_poison: is_poison))
     runner.send(job, True)

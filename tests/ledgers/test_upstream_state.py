@@ -159,3 +159,18 @@ def test_a_namespace_keeps_ledgers_apart(redis_server):
     staging.swap("a", None, CircuitState().dumps())
     assert redis_server.client().keys() == [b"staging:frequent_failure:v1:upstreams"]
     assert (len(staging.upstreams(0)), open_ledger(redis_server.url).upstreams(0)) == (1, [])
+
+
+def test_workers_that_keep_no_history_count_the_same_run_of_failures(failures, url):
+    configure(ledger=url)
+    ledger, job = open_ledger(url), transient(Flaky, upstream="a")(scripted(Flaky()))
+    with pytest.raises(Flaky):
+        job()
+    text = ledger.upstream("a", 0)[0]
+    written = json.loads(text)
+    assert (len(written["failing"]), len(written["jobs"])) == (1, 1)
+    theirs = {"changed": time.time(), "failing": [*written["failing"], *"bcd"]}
+    ledger.swap("a", text, json.dumps({**theirs, "jobs": written["jobs"]}))
+    with pytest.raises(Flaky):
+        job("another")
+    assert CircuitState.loads(ledger.upstream("a", 0)[0]).down_since

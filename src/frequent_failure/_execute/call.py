@@ -90,6 +90,8 @@ class Call(Executor):
                     with log_and_suppress("noting an upstream's failure"):
                         id = failure.id or id_of_a_plain_call(function.name, args, kwargs)
                         failure.use = use
+                        if failure.run:
+                            failure.run.was_refused(use)
                         failure.is_upstreams_fault = use.failed(failure, str(id))
                 return failure
         deferred.finish(self, raised)

@@ -76,4 +76,7 @@ def _leave(
                 return
         supervision: Any = run_around(current.get())
         for use in {use.name: use for use in uses.values()}.values():
-            use.succeeded(supervision and supervision.run.id)
+            if supervision:
+                supervision.was_answered(use)
+            else:
+                use.succeeded(None)

@@ -34,6 +34,7 @@ class Supervision(Executor):
     #: The failure that the gate raised in place of running the job.
     skipped: Failure | None = None
     _asked: Mapping[str, bool] = MappingProxyType({})
+    _answered: Mapping[str, UpstreamCall] = MappingProxyType({})
     _will_rerun = _may_wait = False
     _raised: BaseException | None = None
     _failure: Failure | None = None
@@ -49,6 +50,9 @@ class Supervision(Executor):
     def __exit__(self, *_: object) -> None:
         current.set(self.outer)
         self.over = True
+        for use in self._answered.values():
+            with log_and_suppress("noting an upstream's answer"):
+                use.succeeded(self.run.id)
         if self.skipped and self.skipped.state is State.OPEN:
             why = "was not run while its upstream was down, and a decorator kept it from waiting"
             safety_net.release(self.skipped)
@@ -73,6 +77,13 @@ class Supervision(Executor):
             with log_and_suppress("asking after an upstream"):
                 self._asked = {**self._asked, use.name: use.admits()}
         return self._asked.get(use.name, True)
+
+    def was_answered(self, use: UpstreamCall) -> None:
+        """It counts once the run is over, since a later call to the same upstream may fail."""
+        self._answered = {**self._answered, use.name: use}
+
+    def was_refused(self, use: UpstreamCall) -> None:
+        self._answered = {name: each for name, each in self._answered.items() if name != use.name}
 
     def lists(self, error: BaseException) -> bool:
         return self._default_for(error) is not None
@@ -200,6 +211,9 @@ class Supervision(Executor):
             drive(self.call_back(failure))
 
         self._will_rerun, self.run._on_lost_retry = True, on_lost_retry
+        if self._may_wait and failure.attempt == 1:
+            with log_and_suppress("noting a job's first attempt"):
+                failure.use.start_afresh(str(failure.id))
         if wait is not None and not failure.attempt:
             was_run = not isinstance(failure.error, UpstreamDownError)
             outcomes.postpone(failure, wait, was_run)

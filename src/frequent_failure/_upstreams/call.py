@@ -10,6 +10,7 @@ from .._classify.origin import origin_of
 from .._classify.root_cause import retry_after
 from .._error.failure import Failure
 from .._report.settings import settings
+from .._rules.rules import RetryOn
 from .._rules.upstream import Upstream
 from .._rules.waits import MAX_WAIT
 from . import alerts, waits
@@ -59,9 +60,11 @@ class UpstreamCall(NamedTuple):
         fault = Fault(self.function, id, cause, _retry_after(failure), is_limit, is_repeat)
 
         def step(state: CircuitState) -> CircuitState:
-            if not (state.down_since or circuit.waiting):
+            state = state.succeeded(successes)
+            has_healed = not state.history or state.history.last_success() > state.last_alert
+            if has_healed and not (state.down_since or circuit.waiting):
                 state = state._replace(last_alert=0)
-            return state.succeeded(successes).failed(now, fault, circuit.last_success)
+            return state.failed(now, fault, circuit.last_success)
 
         before = circuit.change(now, step)
         if before and not before.down_since and circuit.state.down_since:
@@ -99,27 +102,31 @@ class UpstreamCall(NamedTuple):
         remembers = circuit.is_in_ledger or sum(each.failures for each in state.history) > 1
         if is_past_hold_for or not remembers or not upstream.hold_for:
             return None
-        times, is_overdue, is_long = self._count_sparing(id)
-        if is_overdue or state.history.blames(self.function, id, times - 1):
+        age = max(now - self._failing_since(id, state, now), 0)
+        failures = self._count_failures(id, by=0)
+        if age > upstream.hold_for or state.history.blames(self.function, id, failures):
             circuit.count_as_done(id, now)
+            circuit.change(now, lambda state: state.without(id))
             return None
-        wait = max(waits.after_sparing(times, random.random()), _retry_after(failure))
+        wait = max(waits.after_sparing(age, random.random()), _own_wait(failure))
         circuit.count_as_waiting(id, now + wait)
-        if is_long or upstream.alert_after == 0:
-            alerts.send(*self, failure, since=now - (upstream.alert_after or 0))
+        if upstream.alert_after is not None and age >= upstream.alert_after:
+            alerts.send(*self, failure, since=now - age)
         return wait
 
-    def _count_sparing(self, id: str) -> tuple[int, bool, bool]:
-        """How often, and whether `hold_for` and `alert_after` have passed since the first time.
+    def _failing_since(self, id: str, state: CircuitState, now: float) -> int:
+        """The history may lose it, so from the first time that it is spared the ledger has it."""
+        own = state.history.find(id)
+        return self._bump_since(id, 0) or self._bump_since(id, round(own.first if own else now))
 
-        A window that has closed and opened again has a lower count than one that is still open.
-        """
-        hold_for = self.upstream.hold_for
-        always = 2 * (hold_for + MAX_WAIT)
-        spans = [always, hold_for, self.upstream.alert_after or always]
-        windows = {f"spared {n} {id} {self.name}": span for n, span in enumerate(spans)}
-        times, within_hold_for, within_alert_after = settings.ledger.bump(windows)
-        return times, within_hold_for < times, within_alert_after < times
+    def start_afresh(self, id: str) -> None:
+        """On a job's first attempt, since an earlier job may have had its id."""
+        if since := self._bump_since(id, 0):
+            self._bump_since(id, -since)
+
+    def _bump_since(self, id: str, by: int) -> int:
+        window = {f"spared {id} {self.name}": 2 * (self.upstream.hold_for + MAX_WAIT)}
+        return settings.ledger.bump(window, by)[0]
 
     def _alert_if_down_for_long(self, failure: Failure, now: float) -> None:
         state, alert_after = circuits[self.name].state, self.upstream.alert_after
@@ -139,6 +146,12 @@ class UpstreamCall(NamedTuple):
         if own is None or state.history.successes_since(own.first):
             return False
         return alerts.send(*self, failure, since=own.first)
+
+
+def _own_wait(failure: Failure) -> float:
+    if isinstance(rule := failure.rule, RetryOn):
+        return rule.backoff.after(failure.attempt, failure.error)
+    return _retry_after(failure)
 
 
 def _retry_after(failure: Failure) -> float:

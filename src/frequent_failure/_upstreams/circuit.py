@@ -49,16 +49,25 @@ class CircuitState(NamedTuple):
     last_outage: tuple[float, ...] = ()
 
     def dumps(self) -> str:
-        # A worker of the release before looks at a success only if `failing` has something in it.
-        failing = ["?"] if self.down_since else []
-        return json.dumps({**self._asdict(), "failing": failing}, separators=(",", ":"))
+        """A worker of the release before keeps no history, and drops ours. What both count is
+        `failing`, the jobs that have failed in a row, which it expects of any outage."""
+        fields, run = self._asdict(), self.history.run_of_failures()
+        fields["failing"] = [each.id for each in run] or ["?"] * bool(self.down_since)
+        if not self.down_since:
+            fields["jobs"] = list(dict.fromkeys(each.function for each in run))
+        return json.dumps(fields, separators=(",", ":"))
 
     @classmethod
     def loads(cls, text: str | None) -> "CircuitState":
-        fields = json.loads(text or "{}").items()
-        known: Any = {k: tuple(v) if type(v) is list else v for k, v in fields if k in cls._fields}
-        known["history"] = History(map(Entry._make, known.get("history", ())))
-        return cls(**known)
+        fields = json.loads(text or "{}")
+        known: Any = {k: tuple(v) if type(v) is list else v for k, v in fields.items()}
+        state = cls(**{key: value for key, value in known.items() if key in cls._fields})
+        if "history" in fields:
+            history = History(map(Entry._make, fields["history"]))
+        else:
+            function, at = state.jobs[-1] if state.jobs else "", state.changed
+            history = History(Entry(function, id, at, at, 1) for id in fields.get("failing", ()))
+        return state._replace(history=history, jobs=state.jobs if state.down_since else ())
 
     def is_down_for(self, function: str) -> bool:
         return bool(self.down_since) and function in self.jobs
@@ -115,18 +124,15 @@ class CircuitState(NamedTuple):
         if self.down_since and own.last_success() < self.down_since:
             return [function]
         for calls in (self.history, own):
-            since = calls.last_success()
-            run = [each for each in calls if each.first > since and not each.is_old]
+            run = calls.run_of_failures()
             # One that fails only some of its calls has such runs too, but seldom twice as long.
-            is_mixed = now - max(since, last_success) < 1
+            is_mixed = now - max(calls.last_success(), last_success) < 1
             if len(run) >= JOBS_IN_A_ROW * (2 if is_mixed else 1):
                 return [each.function for each in run]
         return []
 
     def _holding(self, now: float, functions: list[str]) -> "CircuitState":
-        state = self
-        if not self.down_since:
-            state = self._replace(down_since=now, next_probe=now + 1, jobs=())
+        state = self if self.down_since else self._replace(down_since=now, next_probe=now + 1)
         return state._replace(jobs=tuple(dict.fromkeys([*state.jobs, *functions]))[-MAX_ENTRIES:])
 
     def _slowed(self, now: float, is_rate_limit: bool) -> "CircuitState":
@@ -163,6 +169,11 @@ class CircuitState(NamedTuple):
         if self.ceiling:
             pace = max(min(pace, self.ceiling), self.pace + _GENTLY)
         return self._replace(pace=pace, next_probe=self.next_probe if self.pace else now + 1 / pace)
+
+    def without(self, id: str) -> "CircuitState":
+        """The job is dead, and its id may be used again."""
+        history = History(each for each in self.history if each.id != id)
+        return self if self.down_since else self._replace(history=history).succeeded([])
 
     def with_waiting(self, now: float, waiting: int) -> "CircuitState":
         """After a success, with this many jobs still waiting."""

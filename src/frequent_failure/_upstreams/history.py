@@ -57,15 +57,23 @@ class History(tuple[Entry, ...]):
     def last_success(self) -> float:
         return max((each.last for each in self if each.successes), default=0)
 
+    def run_of_failures(self) -> list[Entry]:
+        """The jobs that have failed for the first time since the last success."""
+        since = self.last_success()
+        return [each for each in self if each.first > since and not each.is_old]
+
     def successes_since(self, moment: float) -> int:
         return sum(each.successes for each in self if each.last >= moment)
 
     def with_fault(self, now: float, fault: Fault) -> "History":
         before = self.find(fault.id)
+        if before and before.successes:  # that job is done, and another has its id
+            rest = History(each for each in self if each is not before)
+            return rest.with_fault(now, fault._replace(is_repeat=False))
         if fault.is_repeat and not before and len(self) == MAX_ENTRIES:
             return self  # many jobs that keep failing would push out all the evidence
         entry = before or Entry(fault.function, fault.id, now, now, is_old=fault.is_repeat)
-        entry = entry._replace(last=now, failures=entry.failures + 1, successes=0)
+        entry = entry._replace(last=now, failures=entry.failures + 1)
         return self._with(before, entry._replace(had_retry_after=bool(fault.retry_after)))
 
     def with_success(self, success: Success) -> "History":
@@ -103,10 +111,11 @@ class History(tuple[Entry, ...]):
         new_jobs = sum(each.successes for each in self if not each.id and each.last >= since)
         return repeats >= min(waiting, 5) and new_jobs >= min(max(waiting, 3), 20)
 
-    def blames(self, function: str, id: str, times_spared: int) -> bool:
+    def blames(self, function: str, id: str, failures: int) -> bool:
         """Whether the fault is this job's own: since it first failed, most others got through."""
-        # One that was pushed out is older than all that are left.
-        own = self.find(id) or Entry(function, id, 0, 0, failures=times_spared + 1)
+        # One that was pushed out is older than all that are left. A full history misses failures,
+        # so bad luck looks rarer than it is, and it takes twice as many to rule that out.
+        own = self.find(id) or Entry(function, id, 0, 0, failures // 2)
         others = History(each for each in self if each.last >= own.first and each is not own)
         others = others.of([function]) or others
         successes = others.successes_since(own.first)

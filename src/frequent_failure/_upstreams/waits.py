@@ -11,6 +11,8 @@ _RETURNS_A_SECOND = 15
 def until_woken(state: CircuitState, now: float, waiting: int, upstream: Upstream) -> float:
     """No waker knows the job's `Upstream`, so the wait ends when that has something to do."""
     ends = [state.down_since + upstream.hold_for]
+    if state.down_since:  # a function that has not failed waits only for a hold by hand
+        ends.append(state.held_until)
     if state.pace:  # its turn should come by then, and if the waker has failed it must ask again
         ends.append(now + 5 + waiting / state.pace)
     if upstream.alert_after is not None:
@@ -33,6 +35,6 @@ def until_asking(
     return min(wait, LONGEST_HOLD)
 
 
-def after_sparing(times: int, chance: float) -> float:
+def after_sparing(age: float, chance: float) -> float:
     """For a job that is out of attempts, with nothing to show that the fault is its own."""
-    return min(2 * 1.35 ** min(times, 100), LONGEST_HOLD) * (1 - 0.2 * chance)
+    return min(2 + age / 3, LONGEST_HOLD) * (1 - 0.2 * chance)
