@@ -19,8 +19,10 @@ class Again(Exception):
 
 
 class Runner(Waker):
-    """It has a budget of three runs. Each run takes a hundredth of a second."""
+    """It has a budget of three runs."""
 
+    #: How long each run takes, in seconds.
+    cost = 0.01
     can_wake = True
     #: How many take turns, each with its own memory. With 0, each run has a new one, as on RQ.
     processes = 1
@@ -51,7 +53,8 @@ class Runner(Waker):
             if self.queue[0][0] > self.now:
                 self.now = min(self.queue[0][0], self.ticked + self.interval, end)
                 continue
-            self.now, self.busy, self.taken = self.now + 0.01, self.busy + 0.01, self.taken + 1
+            self.now, self.busy = self.now + self.cost, self.busy + self.cost
+            self.taken += 1
             if self.processes != 1:
                 self._change_process()
             self._run(*heapq.heappop(self.queue)[1:])

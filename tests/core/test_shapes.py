@@ -52,8 +52,10 @@ def test_if_half_of_all_calls_fail_at_most_two_jobs_die(fleet, seed):
     assert len(meet(fleet, shapes.Half(seed)).dead) <= 2
 
 
+@pytest.mark.parametrize("cost", [0.01, 0.035, 0.05])
 @pytest.mark.parametrize("kind", [shapes.RateLimit, shapes.PoliteRateLimit])
-def test_the_pace_of_a_rate_limit_is_found(fleet, kind):
+def test_the_pace_of_a_rate_limit_is_found(fleet, kind, cost):
+    fleet.cost = cost
     result = meet(fleet, shape := kind())
     assert (len(shape.calls) < 600, result.took < 100) == (True, True)
 

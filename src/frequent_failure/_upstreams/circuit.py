@@ -19,6 +19,9 @@ ALERT_EVERY = 3600
 _QUICKLY = 4
 #: What it adds at the ceiling, and what a failure takes away. They balance at one failure in four.
 _GENTLY, _BACK_OFF = 0.05, 0.15
+#: The strain that is too much, and what a success takes off it. So it builds up once three calls
+#: in five fail, however evenly the others are spread among them.
+_MAX_STRAIN, _RELIEF = 10, 1.5
 #: From this pace, there is no point in counting calls.
 _FULL_PACE = 1000
 #: A held job comes back well within this many seconds, so nothing waits for an outage this quiet.
@@ -37,6 +40,8 @@ class CircuitState(NamedTuple):
     pace: float = 0
     #: The pace that it is thought to bear, or 0 if no pace is known to harm it.
     ceiling: float = 0
+    #: How far failures have lately outrun successes. While it is up, only new jobs' failures count.
+    strain: float = 0
     #: When the next call may go, as a probe or at that pace.
     next_probe: float = 0
     last_alert: float = 0
@@ -103,6 +108,8 @@ class CircuitState(NamedTuple):
     def failed(self, now: float, fault: Fault, last_success: float) -> "CircuitState":
         """`last_success` is this process's, since none is recorded while all is well."""
         state = self._without_a_silent_outage(now)
+        if not (state.down_since or fault.is_repeat or state.history.find(fault.id)):
+            state = state._replace(strain=state.strain + 1)
         state = state._replace(history=state.history.with_fault(now, fault), cause=fault.cause)
         if state.is_down_for(fault.function):
             state = state._slowed(now, fault.is_rate_limit)
@@ -129,7 +136,7 @@ class CircuitState(NamedTuple):
             is_mixed = now - max(calls.last_success(), last_success) < 1
             if len(run) >= JOBS_IN_A_ROW * (2 if is_mixed else 1):
                 return [each.function for each in run]
-        return []
+        return [function] if not self.down_since and self.strain >= _MAX_STRAIN else []
 
     def _holding(self, now: float, functions: list[str]) -> "CircuitState":
         state = self if self.down_since else self._replace(down_since=now, next_probe=now + 1)
@@ -138,11 +145,8 @@ class CircuitState(NamedTuple):
     def _slowed(self, now: float, is_rate_limit: bool) -> "CircuitState":
         if not self.pace:
             return self
-        calls = self.history.of(self.jobs)
-        since = calls.last_success()
-        run = sum(each.last > since for each in calls) or 1  # a full history may not show this one
-        if run < min(self.pace / 2, 2 * JOBS_IN_A_ROW):
-            return self._replace(pace=self.pace - _BACK_OFF)
+        if self.strain + 1 < min(self.pace / 2, _MAX_STRAIN):
+            return self._replace(pace=self.pace - _BACK_OFF, strain=self.strain + 1)
         return self._replace(pace=0, ceiling=self._next_ceiling(is_rate_limit), next_probe=now + 1)
 
     def _next_ceiling(self, is_rate_limit: bool) -> float:
@@ -157,18 +161,22 @@ class CircuitState(NamedTuple):
     def succeeded(self, successes: Iterable[Success]) -> "CircuitState":
         state = self
         for success in successes:
-            if state.is_down_for(success.function) and success.at >= state.down_since:
+            if not state.down_since:
+                state = state._replace(strain=max(state.strain - _RELIEF, 0))
+            elif state.is_down_for(success.function) and success.at >= state.down_since:
                 state = state._quickened(success.at)
             if state.history or state.down_since:
                 state = state._replace(history=state.history.with_success(success))
         is_well = not (state.down_since or state.history.failing())
-        return state._replace(history=History()) if is_well else state
+        return state._replace(history=History(), strain=0) if is_well else state
 
     def _quickened(self, now: float) -> "CircuitState":
         pace = self.pace + _QUICKLY
         if self.ceiling:
             pace = max(min(pace, self.ceiling), self.pace + _GENTLY)
-        return self._replace(pace=pace, next_probe=self.next_probe if self.pace else now + 1 / pace)
+        if not self.pace:
+            return self._replace(pace=pace, strain=0, next_probe=now + 1 / pace)
+        return self._replace(pace=pace, strain=max(self.strain - _RELIEF, 0))
 
     def without(self, id: str) -> "CircuitState":
         """The job is dead, and its id may be used again."""
