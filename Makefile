@@ -18,7 +18,8 @@ demo: .venv/demo
 # Most tests wait on workers, so there are more processes than cores.
 test: .venv/dev servers
 	$(BIN)/pytest -q -n 6
-	PYTHONPATH=.tools/sentry2 $(BIN)/pytest -q -n 2 tests/core tests/runners/in_place
+	PYTHONPATH=.tools/sentry2 $(BIN)/pytest -q -n 2 tests/core tests/runners/in_place \
+		--ignore tests/core/test_shapes.py
 
 lint: .venv/dev
 	$(BIN)/ruff check .

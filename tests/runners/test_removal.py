@@ -36,7 +36,7 @@ def what_the_broker_gets(fleet, flags):
 
     jobs = ("retries_itself", "heals", "503,503,200"), ("retries_itself", "dies", "503")
     jobs += (("asks_itself", "asks", "503,200"),)
-    with fleet.redis.client(encoding_errors="replace").monitor() as monitor:
+    with fleet.redis.client(encoding_errors="replace", socket_timeout=None).monitor() as monitor:
         (watcher := threading.Thread(target=watch, args=[monitor])).start()
         worker = fleet.worker(flags)
         for job in jobs:

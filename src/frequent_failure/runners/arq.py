@@ -96,7 +96,7 @@ class _Functions(dict[str, Any]):
     """The worker's functions, supervised, and a stand-in for any that it lacks."""
 
     def __init__(self, worker: Any) -> None:
-        self._worker = worker
+        self._worker, self.declared = worker, worker.functions
         for name, function in worker.functions.items():
             self[name] = supervised = copy.copy(function)
             job = supervise(function.coroutine, functools.partial(_ArqRun, worker, function))
@@ -122,6 +122,13 @@ def _quieten_timeout(record: Any) -> bool:
     return True
 
 
+def _unmonitored(coroutine: Any) -> Any:
+    """Sentry's cron monitor does not say what it wraps."""
+    if getattr(coroutine, "__name__", "") == "_sentry_cron_coroutine":
+        return inspect.getclosurevars(coroutine).nonlocals["coroutine"]
+    return coroutine
+
+
 class _ArqRun(Run):
     time_limits = (asyncio.CancelledError,)
 
@@ -134,11 +141,7 @@ class _ArqRun(Run):
 
     @property
     def function(self) -> object:
-        coroutine: Any = super().function
-        # Sentry's cron monitor does not say what it wraps.
-        if getattr(coroutine, "__name__", "") == "_sentry_cron_coroutine":
-            return inspect.getclosurevars(coroutine).nonlocals["coroutine"]
-        return coroutine
+        return _unmonitored(super().function)
 
     async def count(self) -> int:
         if self._is_last:
@@ -230,7 +233,7 @@ async def _finish_failed_job(worker: Any, job_id: str, result: bytes | None) -> 
         waiting = await worker.pool.get(_waiting_key(job_id))
         if waiting and not await worker.pool.exists(job_key_prefix + job_id):
             attempts, _, name = waiting.decode().partition(" ")
-            function = getattr(worker.functions.get(name), "coroutine", None)
+            function = _unmonitored(getattr(worker.functions.declared.get(name), "coroutine", None))
             # Its arguments have expired too, so only an upstream with a fixed name is found.
             report_expired(name, int(attempts), job_id, function)
     await type(worker).finish_failed_job(worker, job_id, result)
