@@ -167,8 +167,11 @@ class CircuitState(NamedTuple):
                 state = state._quickened(success.at)
             if state.history or state.down_since:
                 state = state._replace(history=state.history.with_success(success))
-        is_well = not (state.down_since or state.history.failing())
-        return state._replace(history=History(), strain=0) if is_well else state
+        return state._cleared_if_well()
+
+    def _cleared_if_well(self) -> "CircuitState":
+        is_well = not (self.down_since or self.history.failing())
+        return self._replace(history=History(), strain=0) if is_well else self
 
     def _quickened(self, now: float) -> "CircuitState":
         pace = self.pace + _QUICKLY
@@ -180,8 +183,9 @@ class CircuitState(NamedTuple):
 
     def without(self, id: str) -> "CircuitState":
         """The job is dead, and its id may be used again."""
-        history = History(each for each in self.history if each.id != id)
-        return self if self.down_since else self._replace(history=history).succeeded([])
+        if self.down_since:
+            return self
+        return self._replace(history=self.history.without(id))._cleared_if_well()
 
     def with_waiting(self, now: float, waiting: int) -> "CircuitState":
         """After a success, with this many jobs still waiting."""

@@ -51,6 +51,9 @@ class History(tuple[Entry, ...]):
     def of(self, functions: Iterable[str]) -> "History":
         return History(each for each in self if each.function in functions)
 
+    def without(self, id: str) -> "History":
+        return History(each for each in self if each.id != id)
+
     def failing(self) -> list[Entry]:
         return [each for each in self if not each.successes]
 
@@ -68,8 +71,7 @@ class History(tuple[Entry, ...]):
     def with_fault(self, now: float, fault: Fault) -> "History":
         before = self.find(fault.id)
         if before and before.successes:  # that job is done, and another has its id
-            rest = History(each for each in self if each is not before)
-            return rest.with_fault(now, fault._replace(is_repeat=False))
+            return self.without(fault.id).with_fault(now, fault._replace(is_repeat=False))
         if fault.is_repeat and not before and len(self) == MAX_ENTRIES:
             return self  # many jobs that keep failing would push out all the evidence
         entry = before or Entry(fault.function, fault.id, now, now, is_old=fault.is_repeat)

@@ -79,15 +79,15 @@ class Waker(ABC):
     def _wake_for(self, name: str, ledger: Any, now: float, room: int) -> int:
         batch, self._batches[name] = self._batches[name], _FIRST_BATCH
         # The jobs are read first, so the state is no older than the one that held them.
-        lists = (name, TRIED + name)
-        oldest = {each: self._held.jobs(each, now, min(batch, room), False) for each in lists}
-        if not any(oldest.values()):
+        for held_for in (name, TRIED + name):
+            if oldest := self._held.jobs(held_for, now, min(batch, room), newest=False):
+                break
+        else:
             return 0
         state = CircuitState.loads(ledger.upstream(name, now)[0])
         if state.lets_all_run(now):
             self._batches[name] = min(2 * batch, _LARGEST_BATCH)
-            first = name if oldest[name] else TRIED + name
-            return self._take(first, oldest[first], ledger, now)
+            return self._take(held_for, oldest, ledger, now)
         if not (allowed := state.allowance(now)):
             return 0
         # A job's own run uses up the allowance. Until then, other workers must not wake for it too.
