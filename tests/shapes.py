@@ -247,5 +247,5 @@ class PoisonInAnOutage(Shape):
         return DOWN if now < 40 else OK
 
 
-#: These came after the policy, which was then tuned only to `SlowLimit`.
+#: The policy was not designed for these, though `SlowLimit` and `PoisonInAnOutage` changed it.
 OTHER_SHAPES = [TwoOutages, Brownout, Quota, SlowLimit, PoisonInAnOutage]
