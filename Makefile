@@ -2,8 +2,6 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
 export PATH := $(PATH):$(CURDIR)/.tools/servers/bin
-# So that uv finds every Python that pyenv has. It downloads any that it does not find.
-EVERY_PYTHON = PATH="$$(ls -d "$$(pyenv root 2>/dev/null)"/versions/3.1*/bin 2>/dev/null | tr '\n' :)$$PATH"
 DATABASES := $(CURDIR)/.tools/databases
 # mysqlclient needs the libraries that it was built with, and not the system's older ones.
 EVERY_CLIENT := EVERY_SERVER=1 PATH="$(PATH):$(DATABASES)/bin" \
@@ -34,10 +32,10 @@ score: .venv/sdks .venv/databases servers
 	$(EVERY_CLIENT) $(BIN)/python tests/network/score.py
 
 versions: .venv/uv servers
-	$(EVERY_PYTHON) sh scripts/versions.sh
+	sh scripts/versions.sh
 
 bugsink: .venv/demo .venv/uv
-	$(EVERY_PYTHON) $(BIN)/python scripts/bugsink_check.py $(KEEP:%=--keep)
+	$(BIN)/python scripts/bugsink_check.py $(KEEP:%=--keep)
 
 servers:
 	@sh scripts/servers.sh
@@ -56,22 +54,25 @@ servers:
 	$(PIP) --target .tools/sdks --no-warn-conflicts --group sdks
 	@touch $@
 
-# mysqlclient has no wheel for Linux, so it comes with the server, built for this Python.
+# mysqlclient has no wheel for Linux, so it is built with the server's own library.
 .venv/databases: .venv/pip
-	version=$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_python_version())') && \
 	micromamba create --quiet --yes --prefix "$(DATABASES)" -c conda-forge \
-		mysql-server mongodb mysqlclient python=$$version && \
-	ln -sfn lib/python$$version/site-packages .tools/databases/packages
+		mysql-server mysql-devel mongodb
+	MYSQLCLIENT_CFLAGS="-I$(DATABASES)/include/mysql -I$(DATABASES)/include" \
+	MYSQLCLIENT_LDFLAGS="-L$(DATABASES)/lib -Wl,-rpath,$(DATABASES)/lib -lmysqlclient" \
+	$(PIP) --no-cache-dir --target "$(DATABASES)/packages" mysqlclient
 	@touch $@
 
 .venv/demo: .venv/pip pyproject.toml
 	$(PIP) --editable . --group demo
 	@touch $@
 
-# sentry-sdk 2, and arq's latest with the older redis-py that it needs, go beside the rest.
+# arq holds redis-py at 5, and with it the other runners at old versions. So its workers get a folder
+# of their own, as sentry-sdk 2 does.
 .venv/dev: .venv/pip pyproject.toml
 	$(PIP) --editable . --group dev
+	$(PIP) --no-deps --upgrade arq
 	rm -rf .tools/sentry2 .tools/arq
 	$(PIP) --target .tools/sentry2 --no-deps 'sentry-sdk<3'
-	$(PIP) --target .tools/arq --no-warn-conflicts 'arq>=0.28'
+	$(PIP) --target .tools/arq --no-warn-conflicts arq
 	@touch $@

@@ -56,7 +56,7 @@ elif WAY == "pybreaker, endless retries":
     def guarded(self):
         try:
             breaker.call(call)
-        except (pybreaker.CircuitBreakerError, requests.HTTPError):
+        except pybreaker.CircuitBreakerError, requests.HTTPError:
             self.retry(countdown=random.uniform(4, 6))
 elif WAY == "ours, waiting":
     task()(retry_on(wait=3600)(call))

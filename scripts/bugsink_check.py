@@ -49,7 +49,7 @@ def manage(*arguments):
 
 def main():
     if not (BUGSINK / "bin/gunicorn").exists():
-        run(UV, "venv", "--quiet", "--clear", "--python", "3.12", BUGSINK)
+        run(UV, "venv", "--quiet", "--clear", "--python", sys.executable, BUGSINK)
         run(UV, "pip", "install", "--quiet", "--python", BUGSINK, "bugsink", "gunicorn")
     port = free_port()
     with tempfile.TemporaryDirectory() as folder:

@@ -13,12 +13,6 @@ import sentry_sdk
 
 from frequent_failure import FrequentFailureError, transient
 
-if sys.version_info < (3, 11):
-    from exceptiongroup import ExceptionGroup
-else:
-    ExceptionGroup = ExceptionGroup
-
-
 HOUR = 3600
 both_kinds = pytest.mark.parametrize("is_async", [False, True], ids=["function", "coroutine"])
 

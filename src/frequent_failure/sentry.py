@@ -27,7 +27,7 @@ class FrequentFailureIntegration(Integration):
         sentry_sdk.get_global_scope().add_event_processor(_process)
 
 
-def _process(event: "Event", hint: "Hint") -> "Event | None":
+def _process(event: Event, hint: Hint) -> Event | None:
     __tracebackhide__ = True
     if sentry_sdk.get_client().get_integration(FrequentFailureIntegration) is None:
         return event

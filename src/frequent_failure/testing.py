@@ -52,7 +52,7 @@ def failures() -> Iterator[Failures]:
     seen = Failures()
 
     class Sink(Transport):
-        def capture_envelope(self, envelope: "Envelope") -> None:
+        def capture_envelope(self, envelope: Envelope) -> None:
             if event := envelope.get_event():
                 seen.events.append(dict(event))
 

@@ -2,7 +2,6 @@ import json
 
 import pytest
 from helpers import (
-    ExceptionGroup,
     Flaky,
     captured,
     outcomes,

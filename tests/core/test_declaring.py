@@ -1,5 +1,4 @@
 import inspect
-import sys
 
 import pytest
 import tenacity
@@ -87,7 +86,6 @@ def test_misuse_fails_at_once_and_names_the_fix(misuse, fix):
         misuse()
 
 
-@pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are lazy from 3.14")
 def test_an_annotation_may_name_what_is_never_imported():
     names = {"transient": transient}
     exec("@transient\ndef job(order: Order): return order", names)

@@ -5,7 +5,6 @@ import pytest
 import requests
 import sentry_sdk
 from helpers import (
-    ExceptionGroup,
     Flaky,
     captured,
     chain,

@@ -1,7 +1,6 @@
 import asyncio
 import collections
 import gc
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -80,7 +79,6 @@ def test_one_failure_deep_in_a_recursion_is_one_failure(failures):
     assert (failures.events, len(failures.decisions)) == ([], 1)
 
 
-@pytest.mark.skipif(sys.version_info < (3, 11), reason="its futures pile up one traceback")
 def test_calls_that_await_one_future_each_keep_their_own_policy(failures):
     async def main():
         shared = asyncio.ensure_future(scripted(Flaky, is_async=True)())

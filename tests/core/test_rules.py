@@ -4,7 +4,6 @@ import logging
 
 import pytest
 from helpers import (
-    ExceptionGroup,
     Flaky,
     Gone,
     both_kinds,

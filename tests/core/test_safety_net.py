@@ -2,7 +2,6 @@ import dataclasses
 import gc
 import json
 import logging
-import sys
 import uuid
 import weakref
 
@@ -11,7 +10,6 @@ import sentry_sdk
 import tenacity
 from helpers import (
     HOUR,
-    ExceptionGroup,
     Flaky,
     calls,
     captured,
@@ -53,8 +51,7 @@ def test_each_member_of_an_unhandled_group_is_counted_once(events, failures):
     in_a_thread(scripted(ExceptionGroup("tasks", members)))
     failures.exit()
     assert outcomes(events) == ["unhandled"]
-    if sys.version_info >= (3, 11):  # older SDKs do not look into the backport's groups
-        assert chain(events[0]).count("Flaky") == 2
+    assert chain(events[0]).count("Flaky") == 2
     assert [d.outcome for d in failures.decisions] == ["hidden"] * 2 + ["unhandled"] * 2
 
 

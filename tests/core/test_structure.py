@@ -16,6 +16,7 @@ def test_importing_the_package_loads_no_third_party_package_nor_asyncio():
         import frequent_failure
         frequent_failure.retry_on()(frequent_failure.transient()(print))
         loaded = {name.partition(".")[0] for name in set(sys.modules) - before}
+        loaded.discard("_missing_stdlib_info")  # Python's own, though it is not listed
         print(*loaded - (sys.stdlib_module_names - {"asyncio"}))
     """)
     assert result.stdout.split() == ["frequent_failure"]

@@ -3,7 +3,6 @@ import gc
 import json
 import multiprocessing
 import pickle
-import sys
 import threading
 import traceback
 from concurrent.futures import ProcessPoolExecutor
@@ -11,7 +10,6 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 import requests
 from helpers import (
-    ExceptionGroup,
     Flaky,
     Gone,
     captured,
@@ -125,21 +123,19 @@ def test_a_group_can_be_split_and_what_is_left_stays_quiet(events):
     assert events == []
 
 
-EXCEPT_STAR = """
-try:
-    job()
-except* Flaky as group:
-    caught.extend(group.exceptions)
-"""
-
-
-@pytest.mark.skipif(sys.version_info < (3, 11), reason="except* is new in 3.11")
 @pytest.mark.parametrize("raised", [Flaky(), ExceptionGroup("tasks", [Flaky(), Gone()])])
 def test_except_star_catches_it(events, raised):
-    names = {"job": transient(Flaky, Gone)(scripted(raised)), "Flaky": Flaky, "caught": []}
+    job, caught = transient(Flaky, Gone)(scripted(raised)), []
+
+    def catch():
+        try:
+            job()
+        except* Flaky as group:
+            caught.extend(group.exceptions)
+
     with attempt(1, of=2):
-        captured(lambda: exec(EXCEPT_STAR, names))
-    assert ([isinstance(each, Flaky) for each in names["caught"]], events) == ([True], [])
+        captured(catch)
+    assert ([isinstance(each, Flaky) for each in caught], events) == ([True], [])
 
 
 @pytest.mark.parametrize(

@@ -19,8 +19,8 @@ from frequent_failure._cli import main
 
 ROOT = Path(__file__).parents[2]
 APPS = Path(__file__).with_name("apps")
-# `make test` puts sentry-sdk 2 here, and arq's latest with the redis-py that it is held to.
-SENTRY_2, ARQ_LATEST = ROOT / ".tools/sentry2", ROOT / ".tools/arq"
+# `make test` puts sentry-sdk 2 here, and arq with the redis-py that it is held to.
+SENTRY_2, ARQ = ROOT / ".tools/sentry2", ROOT / ".tools/arq"
 
 # Each takes one job at a time, so that a wait which held the worker would show.
 WORKERS = {
@@ -59,9 +59,9 @@ class Fleet(ExitStack):
     def __init__(self, runner, flags, **environment):
         super().__init__()
         self.runner, self.flags, self.ids, self.logs = runner, flags, {}, []
-        path = [str(APPS)]
+        path = [str(APPS)] + [str(ARQ)] * (runner == "arq")
         if "sdk2" in flags:
-            path += [str(SENTRY_2)] + [str(ARQ_LATEST)] * (runner == "arq")
+            path += [str(SENTRY_2)]
             SENTRY_2.exists() or missing("sentry-sdk 2")
         self.redis = self.enter_context(RedisServer())
         self.broker, broker_url = self._broker()

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import threading
 import time
-from datetime import datetime, timezone
+from datetime import UTC, datetime
 
 from fleet import APPS, with_own_workers
 
@@ -98,7 +98,7 @@ def test_tasks_in_the_sorted_set_of_stored_format_1_run_once_when_due(fleet):
         return message
 
     def add(message, due):
-        message["headers"]["eta"] = datetime.fromtimestamp(due, timezone.utc).isoformat()
+        message["headers"]["eta"] = datetime.fromtimestamp(due, UTC).isoformat()
         store.zadd("frequent_failure:celery:delayed", {f"celery\0{json.dumps(message)}": due})
 
     overdue, distant, later = map(as_stored_then, ("overdue", "distant", "later"))

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Iterator
 
-from .text import is_named
-
 MAX_LINKS = 100
 
 
@@ -24,14 +22,9 @@ def chain(
     while error is not None and id(error) not in seen and len(seen) < MAX_LINKS:
         seen.add(id(error))
         yield error
-        if is_group(error):
+        if isinstance(error, BaseExceptionGroup):
             yield from leaves(error)
         error = step(error)
-
-
-def is_group(error: BaseException) -> bool:
-    # By name, to take in the backport that Python 3.10 uses.
-    return is_named(error, "BaseExceptionGroup")
 
 
 def leaves(error: BaseException) -> list[BaseException]:
@@ -42,8 +35,8 @@ def leaves(error: BaseException) -> list[BaseException]:
         if id(member) in seen:
             continue
         seen.add(id(member))
-        if is_group(member):
-            waiting.extend(reversed(member.exceptions))  # type: ignore[attr-defined]
+        if isinstance(member, BaseExceptionGroup):
+            waiting.extend(reversed(member.exceptions))
         else:
             found.append(member)
     return found

@@ -4,19 +4,20 @@ For a plain function that coroutine never suspends, so `drive` can run it with n
 """
 
 from collections.abc import Awaitable, Coroutine
-from typing import Any, NoReturn, TypeAlias, TypeVar
-
-T = TypeVar("T")
+from contextvars import copy_context
+from typing import Any, NoReturn
+lazy import asyncio
+lazy from concurrent.futures import ThreadPoolExecutor
 
 #: What a function returns, whether it was written with `def` or `async def`.
-MaybeAwaitable: TypeAlias = T | Awaitable[T]
+type MaybeAwaitable[T] = T | Awaitable[T]
 
 
-async def result_of(returned: MaybeAwaitable[T]) -> T:
+async def result_of[T](returned: MaybeAwaitable[T]) -> T:
     return await returned if isinstance(returned, Awaitable) else returned
 
 
-def drive(coroutine: Coroutine[Any, Any, T]) -> T:
+def drive[T](coroutine: Coroutine[Any, Any, T]) -> T:
     __tracebackhide__ = True
     try:
         coroutine.send(None)
@@ -28,9 +29,6 @@ def drive(coroutine: Coroutine[Any, Any, T]) -> T:
 
 def block_on(awaitable: Awaitable[Any]) -> None:
     """Run on a loop and thread of its own, since this thread may be running a loop already."""
-    import asyncio
-    from concurrent.futures import ThreadPoolExecutor
-    from contextvars import copy_context
 
     async def main() -> None:
         await awaitable

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from traceback import walk_tb
 from typing import Any, NamedTuple
+lazy from pkgutil import resolve_name
 
 from .._base.text import package_of
 
@@ -63,8 +64,6 @@ def rules_for(error: BaseException) -> tuple[ClientRule, ...]:
 
 @lru_cache(maxsize=1024)
 def _rules_for(kind: type) -> tuple[ClientRule, ...]:
-    from pkgutil import resolve_name
-
     keys = dict.fromkeys(key for base in kind.__mro__ for key in (base, package_of(base)))
     found = (_rules[key] for key in keys if key in _rules)
     return tuple(resolve_name(rule) if isinstance(rule, str) else rule for rule in found)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TypeAlias
+lazy from pkgutil import resolve_name
 
 from .root_cause import root
 from .runners import is_control_flow, is_listable
@@ -19,7 +19,7 @@ class Matcher:
         return self.name
 
 
-Errors: TypeAlias = "type[Exception] | str | Matcher | Iterable[Errors]"
+type Errors = type[Exception] | str | Matcher | Iterable[Errors]
 
 #: Faults that can pass by themselves: a refused connection or a 503, not a bad certificate.
 network = Matcher("network", lambda error: root(error).transient)
@@ -80,8 +80,6 @@ def _flatten(item: object) -> Iterator[type | Matcher]:
 
 
 def _resolve(name: str) -> object:
-    from pkgutil import resolve_name
-
     try:
         return resolve_name(name if "." in name or ":" in name else f"builtins.{name}")
     except (ImportError, AttributeError, ValueError) as error:

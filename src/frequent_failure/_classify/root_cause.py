@@ -4,8 +4,9 @@ import math
 import time
 from collections.abc import Iterator
 from operator import attrgetter
+lazy from email.utils import mktime_tz, parsedate_tz
 
-from .._base.chains import MAX_LINKS, is_group, leaves
+from .._base.chains import MAX_LINKS, leaves
 from .._base.time_limits import suppress_faults
 from . import any_sdk
 from .clients import PERMANENT, Classification, rules_for
@@ -32,7 +33,7 @@ def refuses_retries(error: BaseException) -> bool:
 
 
 def _classify(error: BaseException, groups: int) -> Classification:
-    if is_group(error):  # one error for each address or task
+    if isinstance(error, BaseExceptionGroup):  # one error for each address or task
         members = [root(leaf, groups - 1) for leaf in leaves(error)] if groups else [PERMANENT]
         transient, deadlock = (all(map(attrgetter(x), members)) for x in ("transient", "deadlock"))
         return Classification(transient, deadlock=deadlock)
@@ -52,12 +53,10 @@ def retry_after(error: BaseException) -> float:
 
 
 def _seconds(header: str) -> float:
-    from email.utils import mktime_tz, parsedate_tz
-
     try:
         date = parsedate_tz(header)
         seconds = float(header) if date is None else mktime_tz(date) - time.time()
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return 0.0
     is_word = not math.isfinite(seconds) and not header.strip().isdigit()  # "inf", "nan"
     return 0.0 if is_word else max(seconds, 0.0)

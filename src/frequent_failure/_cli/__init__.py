@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import datetime, timezone
+from datetime import UTC, datetime
 
 from .._base.text import message_of, one_line
 from .._report.settings import VARIABLE
@@ -97,8 +97,8 @@ def _since(text: str) -> float:
     if (span := _span(text)) is not None:
         return time.time() - span
     try:
-        return datetime.fromisoformat(text.strip().upper().replace("Z", "+00:00")).timestamp()
-    except (ValueError, OverflowError):
+        return datetime.fromisoformat(text.strip().upper()).timestamp()
+    except ValueError, OverflowError:
         raise argparse.ArgumentTypeError(
             f"{text!r} is not a span such as 30m, 12h or 2d, or a time such as 2027-01-31T09:00"
         ) from None
@@ -156,7 +156,7 @@ def _as_json(row: Row) -> dict[str, object]:
 
 
 def _timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, timezone.utc).isoformat(timespec="seconds")
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
 
 
 def _unreadable(error: Exception) -> str:

@@ -5,8 +5,6 @@ from contextlib import suppress
 from types import BuiltinFunctionType
 from typing import Any, NamedTuple
 
-from .._base.text import name_of
-
 # What builtin exceptions keep outside their `__dict__`.
 _SLOTS = ("args", "errno", "strerror")
 
@@ -40,9 +38,8 @@ def put_together(parts: Parts) -> BaseException:
 
 def without_init(kind: Any, text: str, members: Any) -> Any:
     """An instance made by the nearest base in C, since the class's own code may do anything."""
-    for base in kind.__mro__:
-        if name_of(base) == "BaseExceptionGroup":  # the builtin, which insists on its members
-            return base.__new__(kind, text, members)
+    if issubclass(kind, BaseExceptionGroup):  # which insists on its members
+        return BaseExceptionGroup.__new__(kind, text, members)
     makers = (vars(base).get("__new__") for base in kind.__mro__)
     return next(new for new in makers if isinstance(new, BuiltinFunctionType))(kind, text)
 

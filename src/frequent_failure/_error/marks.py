@@ -2,6 +2,7 @@
 
 from inspect import isfunction
 from typing import Any
+lazy from multiprocessing.reduction import ForkingPickler
 
 from .._base.chains import leaves
 from .failure import Failure, State
@@ -50,7 +51,6 @@ def failures_of(error: BaseException, since: int | None = None) -> list[Failure]
 
 def tell_the_parent_process() -> None:
     """Have a pool, and no other pickler, pass on that an error is reported already."""
-    from multiprocessing.reduction import ForkingPickler
 
     def reduce(attributes: _Attributes) -> tuple[Any, ...]:
         failure = attributes.failure

@@ -2,12 +2,13 @@
 
 from functools import lru_cache
 from typing import Any
+lazy from dis import get_instructions
 
-from .._base.chains import is_group
 from .._base.text import message_of, traceback_of
 from .._base.time_limits import suppress_faults
 from .failure import UNDECIDED, Failure, State
 from .marks import failure_of, mark, own_attributes
+lazy from .copies import Parts, put_together, take_apart, without_init
 
 
 class CauseAsText(Exception):
@@ -50,15 +51,13 @@ class _Proxy(FrequentFailureError):
     def __init_subclass__(cls) -> None:
         """The cause's own would enter the wrapper's class in a registry. One that can only raise
         is a refusal, and stands."""
-        from dis import get_instructions
-
         hook = super().__init_subclass__
         steps = get_instructions(hook) if hasattr(hook, "__code__") else None
         if steps and not any(step.opname.startswith("RETURN") for step in steps):
             hook()
 
     def __getattribute__(self, name: str) -> Any:
-        if name in _OWN or (name in _GROUP_METHODS and is_group(self)):
+        if name in _OWN or (name in _GROUP_METHODS and issubclass(type(self), BaseExceptionGroup)):
             return object.__getattribute__(self, name)
         return getattr(unwrap(self), name)
 
@@ -89,8 +88,6 @@ class _Proxy(FrequentFailureError):
         return self.__reduce__()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from .copies import take_apart
-
         original, failure = unwrap(self), failure_of(self)
         earlier = original.__cause__
         text = str(earlier) if isinstance(earlier, CauseAsText) else traceback_of(original)
@@ -120,14 +117,13 @@ def wrap(failure: Failure, retry_in: float | None = None) -> BaseException:
 def _wrapped(
     cause: Any, failure: Failure | None, retry_in: float | None, text: str = ""
 ) -> BaseException:
-    from .copies import without_init
-
     wrapper: BaseException = cause
     base: Any = type(cause)
     if not isinstance(cause, FrequentFailureError) and (kind := _class_for(base)):
         text = text or f"FrequentFailureError({base.__name__}) - {message_of(cause)}"
         with suppress_faults():  # a class from C may insist on its own `__new__`
-            wrapper = without_init(kind, text, cause.exceptions if is_group(cause) else ())
+            members = cause.exceptions if isinstance(cause, BaseExceptionGroup) else ()
+            wrapper = without_init(kind, text, members)
             wait = getattr(cause, "retry_in", None) if retry_in is None else retry_in
             own_attributes(wrapper).update(original=cause, text=text, retry_in=wait)
             wrapper.__cause__, wrapper.__traceback__ = cause, cause.__traceback__
@@ -151,8 +147,6 @@ def _restore(
     cause: tuple[str, Any] | str | None,
     facts: tuple[str, str, int, bool] | None,
 ) -> BaseException:
-    from .copies import Parts, put_together
-
     traceback, parts = cause if isinstance(cause, tuple) else (cause, None)
     original = put_together(Parts(*parts)) if parts else kind(text)
     failure = None

@@ -1,7 +1,7 @@
 """`attempt`: any loop as a known runner."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from .._base.log import log_and_suppress
 from .._report.scope import Scope, current
@@ -9,11 +9,10 @@ from .function import DecoratedFunction, layers_of
 from .run import Run
 from .supervision import supervise
 
-F = TypeVar("F", bound=Callable[..., Any])
 Count = int | str | Callable[..., int | str]
 
 
-def attempt(number: Count, of: Count | None) -> "_Loop":
+def attempt(number: Count, of: Count | None) -> _Loop:
     """Say that decorated jobs called in this block are on run `number` of `of`, counting from 1.
 
         with attempt(message["Attributes"]["ApproximateReceiveCount"], of=5):
@@ -55,7 +54,7 @@ class _Loop(Scope):
         self.adopts, self.over = False, True  # for a task that was started here, and lives on
         current.set(self.outer)
 
-    def __call__(self, function: F) -> F:
+    def __call__[F: Callable[..., Any]](self, function: F) -> F:
         if (layer := next(layers_of(function), None)) is None:
             raise TypeError("@attempt goes above a rule, such as @transient")
         return cast(F, self._supervise(function, layer.name))

@@ -53,7 +53,7 @@ class Call(Executor):
     def is_async(self) -> bool:  # type: ignore[override]
         return self.function.is_async
 
-    def again(self) -> "Call":
+    def again(self) -> Call:
         call = Call()
         call.function, call.outer, call.since = self.function, self.outer, clock.now
         call.over = False
@@ -140,7 +140,7 @@ class Call(Executor):
         if self.outer is not None and self.outer.over:
             self.outer = self.outer.outer
 
-    def _callers(self) -> list["Call"]:
+    def _callers(self) -> list[Call]:
         """The calls around this one, less those that are only other layers of its function."""
         calls = (each for each in outward(self.outer) if isinstance(each, Call))
         return [call for call in calls if self.function not in layers_of(call.function.original)]

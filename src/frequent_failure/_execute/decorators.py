@@ -6,7 +6,7 @@ import linecache
 import re
 import sys
 from collections.abc import Callable, Coroutine
-from typing import Any, Literal, ParamSpec, Protocol, TypeVar, overload
+from typing import Any, Literal, Protocol, overload
 
 from .._classify.matchers import ErrorList, Errors, http_status, network
 from .._classify.runners import runner_that_made
@@ -18,23 +18,20 @@ from .._rules.waits import WAIT, Backoff, Duration, Wait
 from .function import ATTRIBUTE, DecoratedFunction
 from .wrapper import wrapper_for
 
-P = ParamSpec("P")
-R = TypeVar("R")
-F = TypeVar("F", bound=Callable[..., Any])
 Named = str | Callable[..., str | Upstream | None] | Upstream | None
 
 
 class Decorator(Protocol):
-    def __call__(self, function: F, /) -> F: ...
+    def __call__[F: Callable[..., Any]](self, function: F, /) -> F: ...
 
 
 class Discarder(Protocol):
     @overload
-    def __call__(
+    def __call__[**P, R](
         self, function: Callable[P, Coroutine[Any, Any, R]], /
     ) -> Callable[P, Coroutine[Any, Any, R | None]]: ...
     @overload
-    def __call__(self, function: Callable[P, R], /) -> Callable[P, R | None]: ...
+    def __call__[**P, R](self, function: Callable[P, R], /) -> Callable[P, R | None]: ...
 
 
 @overload
@@ -46,7 +43,7 @@ def transient(
     upstream: Named = ...,
 ) -> Decorator: ...
 @overload
-def transient(function: F, /) -> F: ...
+def transient[F: Callable[..., Any]](function: F, /) -> F: ...
 def transient(
     *on: Any,
     when: Predicate | None = None,
@@ -99,7 +96,7 @@ def retry_on(
     then: Literal["discard"],
 ) -> Discarder: ...
 @overload
-def retry_on(function: F, /) -> F: ...
+def retry_on[F: Callable[..., Any]](function: F, /) -> F: ...
 def retry_on(
     *on: Any,
     attempts: int | None = 5,

@@ -2,19 +2,18 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 from .._rules.rules import Rule, Transient
 from .function import rules_of
 
-F = TypeVar("F", bound=Callable[..., Any])
-Default: TypeAlias = Callable[..., Any] | Iterable[Callable[..., Any]] | None
+type Default = Callable[..., Any] | Iterable[Callable[..., Any]] | None
 
 # `functools.wraps` copies this outward, so it shows through other decorators.
 _LEFT_OUT = "__frequent_failure_no_default__"
 
 
-def no_default(function: F) -> F:
+def no_default[F: Callable[..., Any]](function: F) -> F:
     """Leave this job out of `install(default=...)`. It goes below the runner's decorator."""
     setattr(function, _LEFT_OUT, True)
     return function

@@ -1,7 +1,7 @@
 """A decorated function and its stack of rules."""
 
 import inspect
-import sys
+from annotationlib import Format
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -56,11 +56,8 @@ def rule_for(rules: Sequence[Rule], error: BaseException) -> Rule | None:
 
 def _signature(function: Callable[..., Any]) -> inspect.Signature | None:
     with suppress(ValueError):  # some builtins have none
-        if sys.version_info >= (3, 14):  # where an annotation may name what is never imported
-            from annotationlib import Format
-
-            return inspect.signature(function, annotation_format=Format.FORWARDREF)
-        return inspect.signature(function)
+        # An annotation may name what is never imported.
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
     return None
 
 

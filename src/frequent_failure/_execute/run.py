@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 from .._base.coroutines import MaybeAwaitable, block_on
 from .defaults import Defaults
 
 #: What the job should raise, if anything.
-Raises: TypeAlias = MaybeAwaitable[BaseException | None]
+type Raises = MaybeAwaitable[BaseException | None]
 
 
 class Run(ABC):

@@ -3,7 +3,6 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from types import MappingProxyType
 from typing import Any
 
 from .._base.chains import chain, leaves, printed_cause
@@ -33,8 +32,8 @@ class Supervision(Executor):
     is_run = True
     #: The failure that the gate raised in place of running the job.
     skipped: Failure | None = None
-    _asked: Mapping[str, bool] = MappingProxyType({})
-    _answered: Mapping[str, UpstreamCall] = MappingProxyType({})
+    _asked: Mapping[str, bool] = frozendict()
+    _answered: Mapping[str, UpstreamCall] = frozendict()
     _will_rerun = _may_wait = False
     _raised: BaseException | None = None
     _failure: Failure | None = None
@@ -42,7 +41,7 @@ class Supervision(Executor):
     def __init__(self, run: Run, is_async: bool = True) -> None:
         self.run, self.is_async, self.since = run, is_async, clock.now
 
-    def __enter__(self) -> "Supervision":
+    def __enter__(self) -> Supervision:
         self.outer, self.over = current.get(), False
         current.set(self)
         return self
@@ -68,7 +67,7 @@ class Supervision(Executor):
         self._raised = self._failure = self.skipped = None
 
     @staticmethod
-    def current() -> "Supervision | None":
+    def current() -> Supervision | None:
         return run_around(current.get())  # type: ignore[return-value]
 
     def admits(self, use: UpstreamCall) -> bool:

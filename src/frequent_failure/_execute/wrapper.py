@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+lazy from tenacity import AsyncRetrying, Retrying
+
 from .._base.coroutines import drive, throw
 from .._error.failure import Failure, clock
 from .._report.deferred import waiting
@@ -87,8 +89,6 @@ async def _recover(call: Call, failure: Failure) -> _Ending:
     endings = [_Ending(await call.settle(failure))]
     if not isinstance(endings[0].error, TryAgain):
         return endings[0]
-
-    from tenacity import AsyncRetrying, Retrying
 
     async def next_try() -> _Ending:
         __tracebackhide__ = True

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context
 from typing import Any
+lazy import socket
 
 from .._base.log import log_and_suppress
 from .._sentry import sdk
@@ -56,9 +57,6 @@ class _Alarm:
                 self.exit_is_hooked = True
                 atexit.register(send_all)  # after Sentry's own, so it runs while that is open
                 sdk.when_a_child_exits(send_all)
-                sdk.start_transport()
-            import socket
-
             sockets = socket.socketpair()
             sockets[0].setblocking(False)  # or a deep stack would fill it, and hang the handler
             thread = threading.Thread(None, Context().run, "frequent_failure", (self._run, sockets))
@@ -108,7 +106,7 @@ class _Alarm:
 def _has_data(reader: Any) -> bool:
     try:
         return bool(reader.recv(1))
-    except (TimeoutError, BlockingIOError):
+    except TimeoutError, BlockingIOError:
         return False
 
 

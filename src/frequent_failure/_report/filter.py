@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from sentry_sdk.types import Event, Hint
 
 
-def before_send(event: "Event", hint: "Hint") -> "Event | None":
+def before_send(event: Event, hint: Hint) -> Event | None:
     """Drop the event of a failure whose job will run again, or that is already reported.
 
     sentry_sdk.init(dsn, before_send=before_send)
@@ -26,7 +26,7 @@ def before_send(event: "Event", hint: "Hint") -> "Event | None":
     return judge(event, hint, is_processed=True)
 
 
-def judge(event: "Event", hint: "Hint", is_processed: bool) -> "Event | None":
+def judge(event: Event, hint: Hint, is_processed: bool) -> Event | None:
     __tracebackhide__ = True
     with log_and_suppress_all("judging an event"):
         if sdk.OURS in hint or event.get("type") not in (None, "error"):
@@ -50,7 +50,7 @@ def judge(event: "Event", hint: "Hint", is_processed: bool) -> "Event | None":
     return event
 
 
-def _quoted_error(event: "Event", hint: "Hint") -> BaseException | None:
+def _quoted_error(event: Event, hint: Hint) -> BaseException | None:
     """The error that is being handled, if this message quotes it, in plain text or in JSON."""
     if (error := sys.exc_info()[1]) is None:
         return None
@@ -63,7 +63,7 @@ def _quoted_error(event: "Event", hint: "Hint") -> BaseException | None:
     return error if repr(error) in said else None
 
 
-def _answers_for(event: "Event", error: BaseException) -> bool:
+def _answers_for(event: Event, error: BaseException) -> bool:
     # Only the outermost exception is judged: a bug raised while handling a failure is a bug.
     is_retry_error = "tenacity.RetryError" in map(name_of, type(error).__mro__)
     failures = _failures(error.__cause__ if is_retry_error else error)
@@ -97,7 +97,7 @@ def hold(failure: Failure) -> None:
 
 
 def _final_report(
-    event: "Event", error: BaseException, failure: Failure, is_retry_error: bool
+    event: Event, error: BaseException, failure: Failure, is_retry_error: bool
 ) -> Report | None:
     """If the event shows that no further try can be hoped for."""
     mechanism = events.mechanism_of(event)

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 
 class Scope:
     __slots__ = ("outer", "over", "since")
-    outer: "Scope | None"
+    outer: Scope | None
     #: `clock.now` as it began.
     since: int
     #: A task keeps the context in which it was started, and may outlive the scopes in that.

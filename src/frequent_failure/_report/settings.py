@@ -10,7 +10,7 @@ from .._storage import open_ledger
 from .._storage.fallback import LedgerWithFallback
 
 VARIABLE = "FREQUENT_FAILURE_LEDGER"
-_UNCHANGED: Any = object()
+_UNCHANGED: Any = sentinel("unchanged")
 
 
 class Settings:

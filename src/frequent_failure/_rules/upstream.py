@@ -26,7 +26,7 @@ class Upstream:
 
     def __init__(
         self,
-        name: "str | Callable[..., str | Upstream | None]",
+        name: str | Callable[..., str | Upstream | None],
         *,
         alert_after: Duration | None = timedelta(minutes=5),
         hold_for: Duration = timedelta(hours=6),
@@ -44,7 +44,7 @@ class Upstream:
 
     def resolve(
         self, args: tuple[Any, ...] | None, kwargs: Mapping[str, Any]
-    ) -> "tuple[Upstream, str] | None":
+    ) -> tuple[Upstream, str] | None:
         """This call's upstream, and its name. `args` is `None` if they are not known."""
         if isinstance(self.name, str):
             return self, self.name
@@ -58,7 +58,7 @@ class Upstream:
                 return self, text
         return None
 
-    def _with_options_of(self, other: "Upstream") -> "Upstream":
+    def _with_options_of(self, other: Upstream) -> Upstream:
         upstream = copy.copy(other)
         upstream.issue = self.issue
         return upstream

@@ -5,19 +5,17 @@ import random
 import re
 from collections.abc import Callable
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import Any, Literal
+
+lazy from tenacity import RetryCallState, Retrying
+lazy from tenacity.wait import wait_base
 
 from .._base.log import log_and_suppress
 from .._base.text import package_of
 from .._classify.root_cause import retry_after
 
-if TYPE_CHECKING:
-    from tenacity.wait import wait_base
-
-Duration: TypeAlias = float | timedelta
-Wait: TypeAlias = (
-    "Duration | Literal['exponentially_longer'] | Callable[[int], Duration] | wait_base"
-)
+type Duration = float | timedelta
+type Wait = Duration | Literal["exponentially_longer"] | Callable[[int], Duration] | wait_base
 
 WAIT = 3
 #: The cap on what the user has not worked out: `Retry-After`, and our own growing waits.
@@ -80,8 +78,6 @@ class Backoff:
 
 
 def _tenacity_state(attempt: int, error: BaseException) -> object:
-    from tenacity import RetryCallState, Retrying
-
     state = RetryCallState(Retrying(), None, (), {})
     state.attempt_number = attempt
     state.set_exception((type(error), error, error.__traceback__))

@@ -167,9 +167,3 @@ def outlast_a_pool() -> None:
 @cache
 def _flush_at_exit(pid: int) -> None:
     when_a_child_exits(flush)
-
-
-def start_transport() -> None:
-    """Python 3.12 cannot start the transport's thread at exit, when held failures are sent."""
-    if sys.version_info[:2] == (3, 12) and (active := client()):
-        active.flush(timeout=0.001)

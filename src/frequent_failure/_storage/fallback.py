@@ -5,14 +5,11 @@ import os
 import threading
 import time
 from collections.abc import Callable, Mapping
-from typing import TypeVar
 
 from .._base.log import log
 from .._base.text import message_of, storable
 from .._base.time_limits import is_fault
 from .ledger import MAX_ROWS, Ledger, Tally
-
-T = TypeVar("T")
 
 #: How long a ledger that failed is left alone, in seconds.
 REST = 30
@@ -58,7 +55,7 @@ class LedgerWithFallback:
         )
         self.ask(lambda shared: shared.add(short))
 
-    def ask(self, question: Callable[[Ledger], T]) -> T | None:
+    def ask[T](self, question: Callable[[Ledger], T]) -> T | None:
         if self.shared is None or time.time() < self._resting_until[0]:
             return None
         try:

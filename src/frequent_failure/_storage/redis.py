@@ -79,7 +79,7 @@ class RedisLedger:
         return impatient_client(self._find_pool())
 
     @classmethod
-    def from_url(cls, url: str) -> "RedisLedger":
+    def from_url(cls, url: str) -> RedisLedger:
         try:
             parts = urlsplit(url)
             options = dict(parse_qsl(parts.query))
@@ -89,7 +89,7 @@ class RedisLedger:
                 ledger = cls(lambda: redis.ConnectionPool.from_url(plain), namespace)
                 ledger._redis.connection_pool.make_connection()  # checks the options, with no I/O
                 return ledger
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             pass  # its text may quote the password
         raise ValueError(
             "the ledger's URL is malformed: write redis://[:password@]host[:port][/number]"

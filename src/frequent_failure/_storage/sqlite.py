@@ -9,14 +9,12 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakSet
 
 from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_random
 
 from .ledger import HOUR, KEEP, LATELY, MAX_ROWS, MAX_UPSTREAMS, OTHER, TIMEOUT, VERSION, Tally
-
-T = TypeVar("T")
 
 _SCHEMA = (
     """CREATE TABLE windows (
@@ -72,7 +70,7 @@ _when_unlocked = Retrying(
     reraise=True,
 )
 _lock = threading.RLock()
-_ledgers: "WeakSet[SqliteLedger]" = WeakSet()
+_ledgers: WeakSet[SqliteLedger] = WeakSet()
 
 
 class SqliteLedger:
@@ -146,7 +144,7 @@ class SqliteLedger:
 
     __del__ = close
 
-    def _write(self, change: Callable[[sqlite3.Connection], T], begin: str = "IMMEDIATE") -> T:
+    def _write[T](self, change: Callable[[sqlite3.Connection], T], begin: str = "IMMEDIATE") -> T:
         def transact() -> T:
             with _lock:
                 if self._db is not None and not self.path.exists():  # deleted, to start afresh

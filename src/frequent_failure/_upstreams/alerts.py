@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import replace
-from datetime import datetime, timedelta, timezone
+from datetime import UTC, datetime, timedelta
 
 from .._base.log import log, log_and_suppress
 from .._base.records import Decision
@@ -29,7 +29,7 @@ def send(upstream: Upstream, name: str, function: str, failure: Failure, since: 
     facts = {
         "upstream": name,
         "host": before.cause.partition(" from ")[2] or None,
-        "down_since": datetime.fromtimestamp(since, timezone.utc).isoformat(timespec="seconds"),
+        "down_since": datetime.fromtimestamp(since, UTC).isoformat(timespec="seconds"),
         "jobs": functions,
         "waiting": circuit.waiting,
     }

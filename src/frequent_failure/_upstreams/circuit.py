@@ -63,7 +63,7 @@ class CircuitState(NamedTuple):
         return json.dumps(fields, separators=(",", ":"))
 
     @classmethod
-    def loads(cls, text: str | None) -> "CircuitState":
+    def loads(cls, text: str | None) -> CircuitState:
         fields = json.loads(text or "{}")
         known: Any = {k: tuple(v) if type(v) is list else v for k, v in fields.items()}
         state = cls(**{key: value for key, value in known.items() if key in cls._fields})
@@ -93,7 +93,7 @@ class CircuitState(NamedTuple):
             return 0
         return 1 + math.floor(min(now - self.next_probe, 1) * self.pace)
 
-    def admitted(self, now: float) -> "CircuitState":
+    def admitted(self, now: float) -> CircuitState:
         """A different state if one more may go."""
         if not self.allowance(now):
             return self
@@ -105,7 +105,7 @@ class CircuitState(NamedTuple):
         age = now - max(self.down_since, self.history.of(self.jobs).last_success())
         return min(max(age, 1), max(5, min(age / 20, 60)))
 
-    def failed(self, now: float, fault: Fault, last_success: float) -> "CircuitState":
+    def failed(self, now: float, fault: Fault, last_success: float) -> CircuitState:
         """`last_success` is this process's, since none is recorded while all is well."""
         state = self._without_a_silent_outage(now)
         if not (state.down_since or fault.is_repeat or state.history.find(fault.id)):
@@ -121,7 +121,7 @@ class CircuitState(NamedTuple):
             return state._replace(limited_until=max(state.limited_until, now + fault.retry_after))
         return state
 
-    def _without_a_silent_outage(self, now: float) -> "CircuitState":
+    def _without_a_silent_outage(self, now: float) -> CircuitState:
         last = max((each.last for each in self.history.of(self.jobs)), default=now)
         is_over = self.down_since and now > max(last, self.held_until) + _SILENCE
         return self.recovered(last) if is_over else self
@@ -138,11 +138,11 @@ class CircuitState(NamedTuple):
                 return [each.function for each in run]
         return [function] if not self.down_since and self.strain >= _MAX_STRAIN else []
 
-    def _holding(self, now: float, functions: list[str]) -> "CircuitState":
+    def _holding(self, now: float, functions: list[str]) -> CircuitState:
         state = self if self.down_since else self._replace(down_since=now, next_probe=now + 1)
         return state._replace(jobs=tuple(dict.fromkeys([*state.jobs, *functions]))[-MAX_ENTRIES:])
 
-    def _slowed(self, now: float, is_rate_limit: bool) -> "CircuitState":
+    def _slowed(self, now: float, is_rate_limit: bool) -> CircuitState:
         if not self.pace:
             return self
         if self.strain + 1 < min(self.pace / 2, _MAX_STRAIN):
@@ -158,7 +158,7 @@ class CircuitState(NamedTuple):
         # A few odd successes in an outage are no measure of anything.
         return successes / 2 if successes > 3 or is_rate_limit else 0
 
-    def succeeded(self, successes: Iterable[Success]) -> "CircuitState":
+    def succeeded(self, successes: Iterable[Success]) -> CircuitState:
         state = self
         for success in successes:
             if not state.down_since:
@@ -169,11 +169,11 @@ class CircuitState(NamedTuple):
                 state = state._replace(history=state.history.with_success(success))
         return state._cleared_if_well()
 
-    def _cleared_if_well(self) -> "CircuitState":
+    def _cleared_if_well(self) -> CircuitState:
         is_well = not (self.down_since or self.history.failing())
         return self._replace(history=History(), strain=0) if is_well else self
 
-    def _quickened(self, now: float) -> "CircuitState":
+    def _quickened(self, now: float) -> CircuitState:
         pace = self.pace + _QUICKLY
         if self.ceiling:
             pace = max(min(pace, self.ceiling), self.pace + _GENTLY)
@@ -181,13 +181,13 @@ class CircuitState(NamedTuple):
             return self._replace(pace=pace, strain=0, next_probe=now + 1 / pace)
         return self._replace(pace=pace, strain=max(self.strain - _RELIEF, 0))
 
-    def without(self, id: str) -> "CircuitState":
+    def without(self, id: str) -> CircuitState:
         """The job is dead, and its id may be used again."""
         if self.down_since:
             return self
         return self._replace(history=self.history.without(id))._cleared_if_well()
 
-    def with_waiting(self, now: float, waiting: int) -> "CircuitState":
+    def with_waiting(self, now: float, waiting: int) -> CircuitState:
         """After a success, with this many jobs still waiting."""
         if not self.down_since:
             return self if waiting else self._replace(last_alert=0)
@@ -197,12 +197,12 @@ class CircuitState(NamedTuple):
         is_clear = not waiting or self.history.of(self.jobs).only_repeats_fail(waiting)
         return state.recovered(now) if is_clear or self.pace >= _FULL_PACE else state
 
-    def recovered(self, now: float) -> "CircuitState":
+    def recovered(self, now: float) -> CircuitState:
         """An outage is no evidence against any job, so the history starts afresh."""
         outage = (self.down_since, now, self.backlog) if self.down_since else self.last_outage
         return CircuitState(cause=self.cause, held_until=self.held_until, last_outage=outage)
 
-    def alerted(self, now: float) -> "CircuitState":
+    def alerted(self, now: float) -> CircuitState:
         """A different state unless an alert went within the hour, or a person holds it."""
         is_due = now >= max(self.last_alert + ALERT_EVERY, self.held_until)
         return self._replace(last_alert=now) if is_due else self

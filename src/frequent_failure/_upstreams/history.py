@@ -48,10 +48,10 @@ class History(tuple[Entry, ...]):
     def find(self, id: str | None) -> Entry | None:
         return next((each for each in self if each.id == id), None) if id else None
 
-    def of(self, functions: Iterable[str]) -> "History":
+    def of(self, functions: Iterable[str]) -> History:
         return History(each for each in self if each.function in functions)
 
-    def without(self, id: str) -> "History":
+    def without(self, id: str) -> History:
         return History(each for each in self if each.id != id)
 
     def failing(self) -> list[Entry]:
@@ -68,7 +68,7 @@ class History(tuple[Entry, ...]):
     def successes_since(self, moment: float) -> int:
         return sum(each.successes for each in self if each.last >= moment)
 
-    def with_fault(self, now: float, fault: Fault) -> "History":
+    def with_fault(self, now: float, fault: Fault) -> History:
         before = self.find(fault.id)
         if before and before.successes:  # that job is done, and another has its id
             return self.without(fault.id).with_fault(now, fault._replace(is_repeat=False))
@@ -78,7 +78,7 @@ class History(tuple[Entry, ...]):
         entry = entry._replace(last=now, failures=entry.failures + 1)
         return self._with(before, entry._replace(had_retry_after=bool(fault.retry_after)))
 
-    def with_success(self, success: Success) -> "History":
+    def with_success(self, success: Success) -> History:
         at, function, id = success
         if healed := self.find(id):
             if at < healed.last:  # it has failed since
@@ -94,7 +94,7 @@ class History(tuple[Entry, ...]):
                 return self._with(entry, more)
         return self._with(None, Entry(function, None, at, at, successes=1))
 
-    def _with(self, old: Entry | None, new: Entry) -> "History":
+    def _with(self, old: Entry | None, new: Entry) -> History:
         if old is None:
             return History((*self, new)[-MAX_ENTRIES:])
         return History(new if each is old else each for each in self)

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+lazy from tenacity import AsyncRetrying, stop_after_delay, wait_fixed
+
 from .._base.coroutines import drive, result_of
 from .._base.log import log
 from .._base.text import message_of
@@ -83,8 +85,6 @@ class Mover:
 
 
 async def persistently_async(send: Callable[[], Any], sleep: Any = None) -> Any:
-    from tenacity import AsyncRetrying, stop_after_delay, wait_fixed
-
     retrying = AsyncRetrying(stop=stop_after_delay(PATIENCE), wait=wait_fixed(0.5), reraise=True)
     async for attempt in retrying.copy(sleep=sleep) if sleep else retrying:
         with attempt:

@@ -48,7 +48,7 @@ class UnknownJobs:
         """The time in our header, or now for a job that has none yet."""
         try:
             return min(time.time(), float(header))  # type: ignore[arg-type]
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             return time.time()
 
     def wait(

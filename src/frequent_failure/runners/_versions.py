@@ -2,13 +2,12 @@
 
 import re
 from operator import attrgetter
+lazy from importlib import metadata
 
 
 def require(package: str, oldest: str, newest: str, owner: object = None, *needs: str) -> None:
     """`needs` are the dotted attributes of `owner` that the adapter cannot do without."""
-    from importlib.metadata import version
-
-    found = version(package)
+    found = metadata.version(package)
     lacks = next((f", which lacks {name}" for name in needs if not _has(owner, name)), "")
     if lacks or _numbers(found) < _numbers(oldest):
         raise RuntimeError(

@@ -48,7 +48,7 @@ def install(
     settings: Any, *, default: Default = None, keep_unknown: Duration | None = KEEP_UNKNOWN
 ) -> None:
     """Let the decorators on the jobs of these worker settings, a class or a dict, steer retries."""
-    require("arq", "0.25", "0.28", Worker, "main", "finish_failed_job")
+    require("arq", "0.28", "0.28", Worker, "main", "finish_failed_job")
     mark_installed("arq")
     ours = {_KEY: UnknownJobs(keep_unknown), _DEFAULTS: Defaults(default)}
     if isinstance(settings, dict):

@@ -1,6 +1,6 @@
 """Temporal's activities: `Worker(..., interceptors=[install()])`."""
 
-from datetime import datetime, timedelta, timezone
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from temporalio import activity, exceptions
@@ -78,7 +78,7 @@ class _Attempt(Run):
             return True
         wait = getattr(error, "next_retry_delay", None) or self._backoff()
         deadline = info.scheduled_time + info.schedule_to_close_timeout
-        return datetime.now(timezone.utc) + wait + _MARGIN < deadline
+        return datetime.now(UTC) + wait + _MARGIN < deadline
 
     @property
     def _is_last(self) -> bool:

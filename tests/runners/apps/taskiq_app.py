@@ -1,4 +1,5 @@
 import asyncio
+import logging
 import sys
 
 import jobs
@@ -13,6 +14,7 @@ from taskiq_redis import (
 
 from frequent_failure.runners.taskiq import install
 
+logging.basicConfig(level=logging.INFO)  # Taskiq does not, in the children of a fork server
 jobs.start_sentry()
 jobs.CONTROL += [NoResultError, NoResultError]
 

@@ -2,7 +2,7 @@
 
 import functools
 import time
-from datetime import datetime, timezone
+from datetime import UTC, datetime
 from typing import Any
 
 from celery import bootsteps
@@ -61,7 +61,7 @@ class Waiting(bootsteps.StartStopStep):  # type: ignore[misc]
                     return None
         theirs = headers.get("eta")
         is_due = wait <= 0
-        moment = datetime.fromtimestamp(due(headers), timezone.utc)
+        moment = datetime.fromtimestamp(due(headers), UTC)
         headers["eta"] = None if is_due else moment.isoformat()
         try:
             handle(message)

@@ -2,7 +2,7 @@
 
 import math
 import time
-from datetime import datetime, timezone
+from datetime import UTC, datetime
 from typing import Any
 
 from rq.job import JobStatus
@@ -21,7 +21,7 @@ def later(job: Any, queue: Any, wait: float, notes: dict[str, Any], pipeline: An
     due = math.ceil(time.time() + wait)  # RQ rounds a time down, which would cut the wait short
     if wait:
         job.set_status(JobStatus.SCHEDULED, pipeline)
-        queue.schedule_job(job, datetime.fromtimestamp(due, timezone.utc), pipeline=pipeline)
+        queue.schedule_job(job, datetime.fromtimestamp(due, UTC), pipeline=pipeline)
     else:
         at_front = getattr(job, "enqueue_at_front_on_retry", False)
         queue._enqueue_job(job, pipeline=pipeline, at_front=at_front)

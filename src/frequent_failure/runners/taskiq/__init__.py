@@ -67,7 +67,7 @@ def _unless_skipped(record: logging.LogRecord) -> bool:
     return not (record.exc_info and isinstance(record.exc_info[1], UpstreamDownError))
 
 
-def _ours(broker: AsyncBroker) -> "_Middleware | None":
+def _ours(broker: AsyncBroker) -> _Middleware | None:
     return next((each for each in broker.middlewares if isinstance(each, _Middleware)), None)
 
 
@@ -147,7 +147,7 @@ class _Middleware(TaskiqMiddleware):
         if supervision := Supervision.current():
             supervision.__exit__()
 
-    async def _listen(self, original: Any) -> AsyncGenerator[Any, None]:
+    async def _listen(self, original: Any) -> AsyncGenerator[Any]:
         if not isinstance(self.broker.formatter, _DecodeOnce):
             self.broker.formatter = _DecodeOnce(self.broker.formatter)
         if self.later.redis_pool is not None:
