@@ -2,7 +2,7 @@
 
 from . import clients, runners  # noqa: F401  (each registers what is built in)
 from ._base.records import Decision, Job
-from ._classify.matchers import deadlock, http_status, network
+from ._classify.matchers import deadlock, http_status, network, not_sent
 from ._error.wrapper import FrequentFailureError
 from ._execute.attempt import attempt
 from ._execute.decorators import discard_on, retry_on, transient
@@ -24,6 +24,7 @@ __all__ = [
     "http_status",
     "network",
     "no_default",
+    "not_sent",
     "retry_on",
     "transient",
 ]

@@ -1,6 +1,6 @@
 import asyncio
 import time
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from email.utils import formatdate
 
 import pytest
@@ -79,6 +79,62 @@ def test_retry_after_is_a_floor(failures, header, expected):
         requests.get("http://localhost/").raise_for_status()
 
     assert type(captured(job)) is requests.HTTPError
+    assert waits(failures) == [expected]
+
+
+def from_now(seconds, form=int):
+    return lambda: form(time.time() + seconds)
+
+
+NONE_LEFT, RESET = {"X-RateLimit-Remaining": 0}, "X-RateLimit-Reset"
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "expected"),
+    [
+        (429, {"retry-after-ms": 25_500}, 25.5),
+        (429, {"retry-after-ms": 25_500, "Retry-After": 26}, 25.5),
+        (429, {"retry-after-ms": "soon", "Retry-After": 26}, 26),
+        (503, {"x-amz-retry-after": 25_000}, 25),
+        (429, {"x-ms-retry-after-ms": 25_000}, 25),
+        (429, {RESET: 25}, 25),
+        (429, {RESET: from_now(600)}, 600),
+        (403, {**NONE_LEFT, RESET: from_now(600)}, 600),
+        (403, {**NONE_LEFT, RESET: from_now(600, lambda at: int(at * 1000))}, 600),
+        (429, {RESET: from_now(600, lambda at: datetime.fromtimestamp(at, UTC).isoformat())}, 600),
+        (429, {"X-Rate-Limit-Remaining": 0, "X-Rate-Limit-Reset": from_now(600)}, 600),
+        (429, {"RateLimit-Remaining": 0, "RateLimit-Reset": 25}, 25),
+        (429, {**NONE_LEFT, RESET: from_now(600), "Retry-After": 25}, 25),
+        (429, {**NONE_LEFT, RESET: from_now(-600)}, 3),
+        (429, {**NONE_LEFT, RESET: "never"}, 3),
+        # These carry the end of an allowance that has not run out.
+        (429, {"X-RateLimit-Remaining": 4000, RESET: from_now(600)}, 3),
+        (503, {RESET: from_now(600)}, 3),
+    ],
+)
+@responses.activate
+def test_so_is_a_vendors_own_header(failures, status, headers, expected):
+    values = {name: str(each() if callable(each) else each) for name, each in headers.items()}
+    responses.get("http://localhost/", status=status, headers=values)
+    job = retry_on(attempts=2, jitter=0)(
+        lambda: requests.get("http://localhost/").raise_for_status()
+    )
+    captured(job)
+    assert waits(failures) == [pytest.approx(expected, rel=0.05 * (expected == 600))]
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [(25, 25), (timedelta(minutes=1), 60), ("25", 25), (None, 3), (True, 3), (10**400, 1800)],
+    ids=lambda value: str(value)[:20],
+)
+@pytest.mark.parametrize("is_wrapped", [False, True])
+def test_and_an_attribute_of_the_error_or_its_cause(failures, value, expected, is_wrapped):
+    error = cause = Flaky()
+    cause.retry_after = value
+    if is_wrapped:
+        (error := Flaky()).__cause__ = cause
+    captured(retry_on(Flaky, attempts=2, jitter=0)(scripted(error)))
     assert waits(failures) == [expected]
 
 

@@ -16,6 +16,7 @@ import aiohttp
 import botocore.config
 import botocore.exceptions
 import botocore.session
+import curl_cffi
 import grpc
 import httpx
 import httpx2
@@ -159,6 +160,13 @@ async def use_aiohttp(to):
         await response.json(content_type=None)
 
 
+def use_curl_cffi(to):
+    options = {"timeout": to.timeout, "verify": to.wire.ca_file, "proxy": to.proxy}
+    response = curl_cffi.get(to.url, headers=to.headers, **options)
+    response.raise_for_status()
+    response.json()
+
+
 def aws(to, service):
     config = botocore.config.Config(
         connect_timeout=to.timeout,
@@ -254,6 +262,7 @@ def use_sqlalchemy(to, query="SELECT 1", **options):
 
 _BUILTIN = (ConnectionError, TimeoutError)
 _REQUESTS = (requests.ConnectionError, requests.Timeout)
+_CURL = (curl_cffi.exceptions.ConnectionError, curl_cffi.exceptions.Timeout)
 _REDIS = (redis.ConnectionError, redis.TimeoutError)
 _AWS = (botocore.exceptions.ConnectionError, botocore.exceptions.ReadTimeoutError)
 
@@ -280,6 +289,7 @@ CLIENTS = {
         (aiohttp.ClientConnectionError, asyncio.TimeoutError),
         (aiohttp.ClientError, asyncio.TimeoutError),
     ),
+    "curl_cffi": (use_curl_cffi, _CURL, curl_cffi.exceptions.RequestException),
     "botocore": (
         use_botocore,
         _AWS,

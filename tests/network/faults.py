@@ -28,7 +28,7 @@ BROKEN_SET_UP = (AssertionError, AttributeError, ImportError, NameError, TypeErr
 
 ALL = set(CLIENTS)
 GRPC, REDIS = {"grpc", "grpc aio"}, {"redis", "redis async"}
-POSTGRES = {"psycopg", "sqlalchemy"}
+POSTGRES, CURL = {"psycopg", "sqlalchemy"}, {"curl_cffi"}
 HTTP = ALL - GRPC - REDIS - POSTGRES - {"socket", "asyncio", "smtplib"}
 WHOLE_HTTP = HTTP - {"http.client"}  # these take a URL, and raise for a status
 CERTIFICATES = ("untrusted certificate", "expired certificate", "wrong-host certificate")
@@ -41,6 +41,10 @@ class Case(NamedTuple):
     make: Any
 
     def error(self):
+        return self.meet()[0]
+
+    def meet(self):
+        """The client's error, and how many requests reached a scripted server."""
         with Wire() as wire:
             try:
                 result = self.make(wire, CLIENTS[self.client][0])
@@ -48,7 +52,7 @@ class Case(NamedTuple):
                     asyncio.run(result)
             except Exception as error:
                 assert not isinstance(error, BROKEN_SET_UP), repr(error)
-                return error
+                return error, wire.requests()
         raise AssertionError(f"{self.client} met no {self.fault}")
 
 
@@ -101,18 +105,20 @@ add(
     ALL,
     lambda wire, use: use(Target(wire, wire.backlogged(), timeout=SHORT)),
 )
-# gRPC and libpq open their sockets in C, out of a patch's reach.
-add("DNS failure", TRANSIENT, ALL - GRPC, patched("socket.getaddrinfo", no_name, "localhost"))
+# gRPC, libcurl and libpq open their sockets in C, out of a patch's reach.
+add(
+    "DNS failure", TRANSIENT, ALL - GRPC - CURL, patched("socket.getaddrinfo", no_name, "localhost")
+)
 add(
     "refused at two addresses",
     TRANSIENT,
-    ALL - GRPC,
+    ALL - GRPC - CURL,
     patched("socket.getaddrinfo", two_addresses, "localhost"),
 )
 add(
     "unreachable",
     TRANSIENT,
-    ALL - GRPC - POSTGRES,
+    ALL - GRPC - CURL - POSTGRES,
     patched("socket.socket.connect", no_route, "127.0.0.1"),
 )
 
@@ -163,13 +169,14 @@ add(
     served(reply(http(body=b"not gzip at all", Content_Encoding="gzip"), listen_out)),
 )
 add("redirect loop", PERMANENT, WHOLE_HTTP - {"botocore"}, served(reply(http(302, Location="/"))))
-add("bad header", PERMANENT, HTTP - {"botocore"}, served(reply(http()), header="a\r\nb"))
+add("bad header", PERMANENT, HTTP - CURL - {"botocore"}, served(reply(http()), header="a\r\nb"))
 add("bad scheme", PERMANENT, WHOLE_HTTP, served(reply(http()), spelled="htp://127.0.0.1:1/"))
-add("bad URL", PERMANENT, WHOLE_HTTP, served(reply(http()), spelled="http:///path"))
+add("bad URL", PERMANENT, WHOLE_HTTP - CURL, served(reply(http()), spelled="http:///path"))
+add("bad URL", PERMANENT, CURL, served(reply(http()), spelled="http://127.0.0.1:port/"))
 add(
     "missing file in an upload",
     PERMANENT,
-    HTTP - {"botocore", "urllib3", "requests with Retry"},  # their retry would send no body
+    HTTP - CURL - {"botocore", "urllib3", "requests with Retry"},  # their retry would send no body
     lambda wire, use: use(Target(wire, wire.serve(listen_out), upload=missing_file())),
 )
 add("proxy down", TRANSIENT, HTTP, through_proxy(None))
@@ -194,6 +201,18 @@ for code in ("ThrottlingException", "ProvisionedThroughputExceededException", "R
     add(code, TRANSIENT, {"botocore"}, partial(aws_error, code))
 for code in ("ValidationException", "AccessDeniedException", "ResourceNotFoundException"):
     add(code, PERMANENT, {"botocore"}, partial(aws_error, code))
+
+
+def sts_error(code, wire, use):
+    body = f"<ErrorResponse><Error><Code>{code}</Code></Error></ErrorResponse>".encode()
+    sts = aws(Target(wire, wire.serve(reply(http(400, body), listen_out))), "sts")
+    sts.assume_role_with_web_identity(
+        RoleArn="a" * 20, RoleSessionName="aa", WebIdentityToken="a" * 4
+    )
+
+
+add("IDPCommunicationError", TRANSIENT, {"botocore"}, partial(sts_error, "IDPCommunicationError"))
+add("IDPRejectedClaim", PERMANENT, {"botocore"}, partial(sts_error, "IDPRejectedClaim"))
 
 # gRPC
 

@@ -15,10 +15,10 @@ from faults import (
     patched,
     served,
 )
-from sdks import SDKS
+from sdks import GOOGLE_AUTH, SDKS
 from wire import http, listen_out, reply, reset
 
-for name, use in {**SDKS, **DRIVERS}.items():
+for name, use in {**SDKS, **GOOGLE_AUTH, **DRIVERS}.items():
     CLIENTS[name] = use, *(CLIENTS["sqlalchemy"][1:] if "sqlalchemy" in name else ((), ()))
 
 
@@ -28,15 +28,18 @@ def add(fault, transient, clients, make):
 
 def answering(status, message="no", code="error", **headers):
     error = {"message": message, "code": code, "type": "error", "errors": [{"reason": code}]}
-    body = json.dumps({"ok": False, "message": message, "error": error}).encode()
+    body = json.dumps(
+        {"ok": False, "message": message, "description": message, "error": error}
+    ).encode()
     return served(reply(http(status, body, Content_Type="application/json", **headers), listen_out))
 
 
-add("refused", TRANSIENT, SDKS, lambda wire, use: use(Target(wire, wire.refusing())))
-add("reset", TRANSIENT, SDKS, served(reply(b"", reset)))
-add("read timeout", TRANSIENT, SDKS, served(listen_out, timeout=SHORT))
-add("DNS failure", TRANSIENT, SDKS, patched("socket.getaddrinfo", no_name, "localhost"))
-add("untrusted certificate", PERMANENT, SDKS, lambda *a: bad_tls("untrusted certificate", *a))
+EVERY_SDK = {*SDKS, *GOOGLE_AUTH}
+add("refused", TRANSIENT, EVERY_SDK, lambda wire, use: use(Target(wire, wire.refusing())))
+add("reset", TRANSIENT, EVERY_SDK, served(reply(b"", reset)))
+add("read timeout", TRANSIENT, EVERY_SDK, served(listen_out, timeout=SHORT))
+add("DNS failure", TRANSIENT, EVERY_SDK, patched("socket.getaddrinfo", no_name, "localhost"))
+add("untrusted certificate", PERMANENT, EVERY_SDK, lambda *a: bad_tls("untrusted certificate", *a))
 for status in (429, 500, 503):
     add(f"HTTP {status}", TRANSIENT, SDKS, answering(status, Retry_After=7))
 for status in (400, 401, 403, 404):
@@ -59,6 +62,30 @@ add(
     answering(429, "Your credit balance is too low", "insufficient_quota"),
 )
 
+KEEP_HEADERS = set(SDKS) - {"twilio", "gitlab", "telegram"}
+for header in ("Stripe-Should-Retry", "x-should-retry"):
+    add(f"409 with {header}", TRANSIENT, KEEP_HEADERS, answering(409, **{header: "true"}))
+    add(f"503 with {header} false", PERMANENT, KEEP_HEADERS, answering(503, **{header: "false"}))
+for left, transient in (0, TRANSIENT), (4999, PERMANENT):
+    headers = {"X-RateLimit-Remaining": left, "X-RateLimit-Reset": 7}
+    add(f"403 with {left} calls left", transient, KEEP_HEADERS, answering(403, **headers))
+
+
+def with_json(status, **body):
+    data = json.dumps(body).encode()
+    return served(reply(http(status, data, Content_Type="application/json"), listen_out))
+
+
+BAD_GATEWAY = served(reply(http(502, b"<html>"), listen_out))
+add("HTTP 502 from a proxy", TRANSIENT, {"telegram"}, BAD_GATEWAY)
+add("HTTP 502", TRANSIENT, {"telegram"}, with_json(502, description="Bad Gateway"))
+add("HTTP 413", PERMANENT, {"telegram"}, with_json(413, description="Request Entity Too Large"))
+add("flood wait", TRANSIENT, {"telegram"}, with_json(429, parameters={"retry_after": 7}))
+add("chat has moved", PERMANENT, {"telegram"}, with_json(400, parameters={"migrate_to_chat_id": 7}))
+for status in (429, 500, 503):
+    add(f"{status} for a token", TRANSIENT, GOOGLE_AUTH, with_json(status, error="unavailable"))
+for status in (400, 401, 404):
+    add(f"{status} for a token", PERMANENT, GOOGLE_AUTH, with_json(status, error="invalid_grant"))
 
 # In the middle of a stream
 

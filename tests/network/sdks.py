@@ -3,7 +3,9 @@
 Those that are slow to install are in the `sdks` group, and only `make score` meets them.
 """
 
+from functools import partial
 from importlib.util import find_spec
+from unittest import mock
 
 
 def use_openai(to, stream=False):
@@ -94,7 +96,35 @@ def use_sendgrid(to):
     sendgrid.SendGridAPIClient("k", host=to.url[:-1]).client.scopes.get(timeout=to.timeout)
 
 
+async def use_telegram(to):
+    from telegram import Bot
+    from telegram.request import HTTPXRequest
+
+    request = HTTPXRequest(read_timeout=to.timeout, connect_timeout=to.timeout)
+    await Bot("1:k", base_url=f"{to.url}bot", request=request).send_message(1, "hello")
+
+
+def use_google_auth(to, compute_engine=False):
+    from google.auth.compute_engine import Credentials as FromMetadata
+    from google.auth.transport.requests import Request
+    from google.oauth2.credentials import Credentials
+
+    def request(url, **options):
+        """Every request goes to our server, whichever host the credentials have in mind."""
+        return Request()(to.url, **{**options, "timeout": to.timeout})
+
+    client = {"client_id": "k", "client_secret": "k", "token_uri": to.url}
+    credentials = FromMetadata() if compute_engine else Credentials(None, "k", **client)
+    with mock.patch("google.auth._exponential_backoff.time"):  # its retries cannot be turned off
+        credentials.refresh(request)
+
+
+GOOGLE_AUTH = {
+    "google.auth": use_google_auth,
+    "google.auth on Compute Engine": partial(use_google_auth, compute_engine=True),
+}
 _ALL = {
+    "telegram": use_telegram,
     "openai": use_openai,
     "stripe": use_stripe,
     "twilio": use_twilio,

@@ -28,7 +28,7 @@ PORTS = {
     **dict.fromkeys(POSTGRES, lambda wire: PostgresServer.shared().port),
 }
 if EVERY_SERVER:
-    PORTS |= dict.fromkeys(MYSQL, lambda wire: MysqlServer.shared().port)
+    PORTS |= dict.fromkeys(sorted(MYSQL.keys() & CLIENTS), lambda wire: MysqlServer.shared().port)
     PORTS["pymongo"] = lambda wire: MongoServer.shared().port
     PORTS |= dict.fromkeys(("pika", "aio_pika"), lambda wire: RabbitServer.shared().port)
 

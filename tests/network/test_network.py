@@ -16,6 +16,7 @@ from botocore.retries import standard
 from clients import CLIENTS, Target, postgres_options
 from faults import WHOLE_HTTP
 from helpers import call, captured, run_python, scripted, tag
+from sending import check_not_sent
 from servers import PostgresServer
 from table import CASES
 from wire import Wire
@@ -31,7 +32,8 @@ from frequent_failure import (
 from frequent_failure.clients import _botocore
 
 ANY_STATUS = http_status(*range(100, 600))
-WITHOUT_HEADERS = ("urllib3", "requests with Retry", "twilio", "gitlab")  # their errors keep none
+# Their errors keep none.
+WITHOUT_HEADERS = ("urllib3", "requests with Retry", "twilio", "gitlab", "telegram")
 
 
 class SdkError(Exception):
@@ -46,7 +48,8 @@ def raised_from(error):
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.client}-{case.fault}")
 def test_a_real_fault_is_judged_rightly(case, failures):
-    error = case.error()
+    error, arrived = case.meet()
+    check_not_sent(case, error, arrived)
     outcome = captured(transient(scripted(error)))
     assert isinstance(outcome, FrequentFailureError) is case.transient, repr(error)
     assert network.matches(raised_from(error)) is case.transient
@@ -66,12 +69,13 @@ def test_a_real_fault_is_judged_rightly(case, failures):
 
     assert deadlock.matches(error) is case.fault.startswith("deadlock")
     if case.fault.startswith("HTTP "):
-        assert http_status(int(case.fault[5:])).matches(error)
+        assert http_status(int(case.fault[5:8])).matches(error)
         assert not http_status(418).matches(error)
     elif case.client in WHOLE_HTTP - {"botocore"} and case.fault != "redirect loop":
         assert not ANY_STATUS.matches(error)
 
-    if case.fault == "HTTP 429" and case.client not in WITHOUT_HEADERS:
+    names_a_wait = case.fault == "HTTP 429" and case.client not in WITHOUT_HEADERS
+    if names_a_wait or case.fault in ("flood wait", "403 with 0 calls left"):
         captured(retry_on(attempts=2, wait=0, jitter=0)(scripted(error)))
         assert failures.decisions[-2].retry_in == 7
 
@@ -138,7 +142,8 @@ def test_our_aws_codes_are_botocores_own():
     assert {
         *throttled,
         *standard.TransientRetryableChecker._TRANSIENT_ERROR_CODES,
-    } == _botocore._CODES
+        "IDPCommunicationError",  # which botocore retries for STS alone
+    } == _botocore._THROTTLED | _botocore._PASSING
 
 
 class Refusal(Exception):
@@ -166,6 +171,11 @@ def with_attributes(*args, **attributes):
         (with_attributes(status=403, body="", headers={"Retry-After": "1"}), True),
         (with_attributes(status=503, body="", headers={"X-Should-Retry": "false"}), False),
         (with_attributes(status=503, body="", retryable=False), False),
+        (with_attributes(ConnectionResetError(), retryable=False), False),
+        (with_attributes(retryable=True), True),
+        (with_attributes(retry_after=60), False),
+        (type("RateLimited", (Exception,), {"retry_after": 60})(), True),
+        (type("RateLimited", (Exception,), {"retry_after": None})(), False),
         (with_attributes(ConnectionResetError()), True),
         (with_attributes(inner=ConnectionResetError()), True),
         (with_attributes(inner=KeyError()), False),

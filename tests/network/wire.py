@@ -1,5 +1,6 @@
 """Loopback servers that misbehave in one way each."""
 
+import re
 import select
 import socket
 import ssl
@@ -10,6 +11,8 @@ from contextlib import ExitStack, suppress
 from datetime import datetime
 
 import trustme
+
+REQUEST = re.compile(rb"^(GET|POST|PUT|DELETE) /|^hello|SELECT 1|\r\n[GS]ET\r\n|/test/Call")
 
 
 def reset(connection):
@@ -62,9 +65,17 @@ def http(status=200, body=b"{}", **headers):
     return f"HTTP/1.1 {status} Status\r\n{lines}\r\n".encode() + body
 
 
+class Recorded(socket.socket):
+    def recv(self, size):
+        self.heard.append(data := super().recv(size))
+        return data
+
+
 class Wire(ExitStack):
     def __init__(self):
         super().__init__()
+        #: All that its servers have read. Over TLS, that is once it is decrypted.
+        self.heard = []
         self.folder = self.enter_context(tempfile.TemporaryDirectory())
         self.authority = trustme.CA()
         self.ca_file = f"{self.folder}/ca.pem"
@@ -95,11 +106,17 @@ class Wire(ExitStack):
             filler.connect_ex(listener.getsockname())
         return listener.getsockname()[1]
 
+    def requests(self):
+        """How many have arrived whole enough to act on, whichever client sent them."""
+        return sum(bool(REQUEST.search(data)) for data in self.heard)
+
     def serve(self, behave):
         listener = self.enter_context(socket.create_server(("127.0.0.1", 0)))
         self.callback(listener.shutdown, socket.SHUT_RDWR)
 
-        def handle(connection):
+        def handle(accepted):
+            connection = Recorded(fileno=accepted.detach())
+            connection.heard = self.heard
             with suppress(OSError), connection:
                 connection.settimeout(10)
                 behave(connection)
@@ -123,7 +140,8 @@ class Wire(ExitStack):
         def behave(connection):
             # The line stays open afterwards, or a reset could overtake the TLS alert.
             with suppress(OSError), context.wrap_socket(connection.dup(), server_side=True) as tls:
-                reply(http())(tls)
+                self.heard.append(tls.recv(65536))
+                tls.sendall(http())
             listen_out(connection)
 
         return self.serve(behave)

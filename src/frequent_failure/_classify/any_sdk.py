@@ -1,9 +1,10 @@
-"""Reads the error of an SDK that no rule knows: an HTTP answer, or a cause that it holds."""
+"""Reads the error of an SDK that no rule knows: an HTTP answer, its own advice, or a cause."""
 
 from typing import Any
 
 from .._base.text import package_of
-from .clients import Classification, response
+from . import advice
+from .clients import NOT_SENT, TRANSIENT, Classification, mentions, response
 
 # Their errors have a status too, but it is the one that this application means to answer with.
 _FRAMEWORKS = frozenset(
@@ -16,6 +17,8 @@ _STATUS = ("status_code", "http_status", "response_code", "status")
 _REPLIES = ("response", "resp", "meta")
 # An error that has one of these beside its status has been to a server and back.
 _TRACES = frozenset({"body", "http_body", "response_body", "uri", "url"})
+# A wait alone proves nothing, since a base class may give one to every error.
+_RATE_LIMITS = ("ratelimit", "retryafter", "throttl", "flood", "toomanyrequests")
 
 
 def classify(error: BaseException) -> Classification:
@@ -26,7 +29,11 @@ def classify(error: BaseException) -> Classification:
         for reply in (*replies, *[error] * has_trace):
             if status := _status(reply):
                 return response(status, _headers(reply) or _headers(error), error)
-    return Classification(False, _held(error))
+        if advice.wait_in_attribute(error) and mentions(type(error).__name__, *_RATE_LIMITS):
+            return NOT_SENT
+    held = _held(error)
+    is_retryable = held is None and getattr(error, "retryable", None) is True
+    return TRANSIENT if is_retryable else Classification(False, held)
 
 
 def _is_a_clients(reply: object) -> bool:

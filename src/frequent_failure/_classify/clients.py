@@ -4,10 +4,12 @@ import re
 from collections.abc import Callable
 from functools import lru_cache
 from traceback import walk_tb
+from types import FrameType
 from typing import Any, NamedTuple
 lazy from pkgutil import resolve_name
 
 from .._base.text import package_of
+from . import advice
 
 _TRANSIENT_STATUSES = frozenset({408, 425, 429, 500, 502, 503, 504, *range(520, 525), 529})
 _RATE_LIMITED = (
@@ -29,12 +31,16 @@ class Classification(NamedTuple):
     transient: bool
     inner: BaseException | None = None
     status: int | None = None
-    retry_after: str | None = None
+    #: The seconds that the upstream asked for.
+    retry_after: float = 0
     #: A database gave up on a transaction because of another.
     deadlock: bool = False
+    #: The request surely had no effect: it never left, or the upstream turned it away.
+    not_sent: bool = False
 
 
 TRANSIENT = Classification(True)
+NOT_SENT = Classification(True, not_sent=True)
 PERMANENT = Classification(False)
 DEADLOCK = Classification(False, deadlock=True)
 
@@ -74,6 +80,11 @@ def is_from_a_client(error: BaseException) -> bool:
     return rules_for(error) != rules_for(Exception())
 
 
+def has_own_rule(error: BaseException) -> bool:
+    """Whether there is a rule for the very package that its class is from, other than Python."""
+    return (package := package_of(error.__class__)) != "builtins" and package in _rules
+
+
 def holder(error: BaseException, *held: object, default: bool) -> Classification:
     """An error that is as transient as the one it holds, or as `default` if it holds none."""
     for inner in (*held, *error.args, error.__cause__):
@@ -85,15 +96,21 @@ def holder(error: BaseException, *held: object, default: bool) -> Classification
 def response(status: int, headers: Any = None, error: object = None) -> Classification:
     """An upstream's HTTP answer. What `error` says may show it to be other than it seems."""
     items = headers.items() if hasattr(headers, "items") else ()
-    named = {str(name).lower(): str(value) for name, value in items}
-    retry_after, transient = named.get("retry-after"), status in _TRANSIENT_STATUSES
-    if status == 403:
-        transient = retry_after is not None or mentions(_text_of(error), *_RATE_LIMITED)
-    elif status == 429:
-        transient = not mentions(_text_of(error), *_NEVER_ALLOWED)
-    if "false" in (named.get("x-should-retry"), named.get("stripe-should-retry")):
+    named = {str(name).lower(): str(value).strip() for name, value in items}
+    is_limit, advised = _is_rate_limit(status, named, error), advice.should_retry(named)
+    transient = status in _TRANSIENT_STATUSES or is_limit
+    if advised is not None:
+        transient = advised
+    if status == 429 and not is_limit:  # the credit is spent, whatever it advises
         transient = False
-    return Classification(transient, None, status, retry_after)
+    wait = advice.wait_in_headers(named, status)
+    return Classification(transient, None, status, wait, not_sent=is_limit)
+
+
+def _is_rate_limit(status: int, headers: dict[str, str], error: object) -> bool:
+    if status == 403:
+        return advice.shows_a_limit(headers) or mentions(_text_of(error), *_RATE_LIMITED)
+    return status == 429 and not mentions(_text_of(error), *_NEVER_ALLOWED)
 
 
 def _text_of(error: object) -> str:
@@ -113,7 +130,7 @@ def proxy_reply(text: str) -> Classification:
     """A refused tunnel, its status only in the text. `http_status` is not told: the upstream
     never answered, so a proxy's 404 must not discard a job."""
     status = re.search(r"\b\d{3}\b", text)
-    return Classification(status is not None and int(status[0]) in _TRANSIENT_STATUSES)
+    return NOT_SENT if status and int(status[0]) in _TRANSIENT_STATUSES else PERMANENT
 
 
 def mentions(text: object, *phrases: str) -> bool:
@@ -124,5 +141,19 @@ def mentions(text: object, *phrases: str) -> bool:
 
 def raised_in(error: BaseException) -> str:
     """The dotted name of the function, for the clients that raise one class for everything."""
-    frames = [frame for frame, _ in walk_tb(error.__traceback__)]
-    return f"{frames[-1].f_globals.get('__name__')}.{frames[-1].f_code.co_name}" if frames else ""
+    frames = frames_of(error)
+    return function_of(frames[-1]) if frames else ""
+
+
+def variable(error: BaseException, name: str) -> Any:
+    """A local variable of that function, for the clients that leave a fact out of the error."""
+    frames = frames_of(error)
+    return frames[-1].f_locals.get(name) if frames else None
+
+
+def frames_of(error: BaseException) -> list[FrameType]:
+    return [frame for frame, _ in walk_tb(error.__traceback__)]
+
+
+def function_of(frame: FrameType) -> str:
+    return f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}"

@@ -6,6 +6,7 @@ lazy from pkgutil import resolve_name
 
 from .root_cause import root
 from .runners import is_control_flow, is_listable
+from .sending import was_not_sent
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -23,6 +24,8 @@ type Errors = type[Exception] | str | Matcher | Iterable[Errors]
 
 #: Faults that can pass by themselves: a refused connection or a 503, not a bad certificate.
 network = Matcher("network", lambda error: root(error).transient)
+#: The part of `network` where the request surely had no effect: a refusal or a 429, not a timeout.
+not_sent = Matcher("not_sent", was_not_sent)
 #: Deadlocks, serialisation failures and lock timeouts, in PostgreSQL, MySQL and SQLite.
 deadlock = Matcher("deadlock", lambda error: root(error).deadlock)
 

@@ -1,15 +1,12 @@
 """Follows an error to its root cause, asking each client what its own link means."""
 
-import math
-import time
 from collections.abc import Iterator
 from operator import attrgetter
-lazy from email.utils import mktime_tz, parsedate_tz
 
 from .._base.chains import MAX_LINKS, leaves
 from .._base.time_limits import suppress_faults
-from . import any_sdk
-from .clients import PERMANENT, Classification, rules_for
+from . import advice, any_sdk
+from .clients import PERMANENT, Classification, has_own_rule, rules_for
 
 
 def root(error: BaseException, groups: int = 2) -> Classification:
@@ -35,12 +32,15 @@ def refuses_retries(error: BaseException) -> bool:
 def _classify(error: BaseException, groups: int) -> Classification:
     if isinstance(error, BaseExceptionGroup):  # one error for each address or task
         members = [root(leaf, groups - 1) for leaf in leaves(error)] if groups else [PERMANENT]
-        transient, deadlock = (all(map(attrgetter(x), members)) for x in ("transient", "deadlock"))
-        return Classification(transient, deadlock=deadlock)
+        facts = "transient", "deadlock", "not_sent"
+        transient, deadlock, not_sent = (all(map(attrgetter(x), members)) for x in facts)
+        return Classification(transient, deadlock=deadlock, not_sent=not_sent)
     with suppress_faults():  # an attribute, or a rule, may raise anything
         answers = (rule(error) for rule in (*rules_for(error), any_sdk.classify))
         answer = next(answer for answer in answers if answer is not None)
-        if refuses_retries(error) or getattr(error, "retryable", None) is False:
+        # A client's own rule knows whether its `retryable` means anything.
+        is_final = getattr(error, "retryable", None) is False and not has_own_rule(error)
+        if is_final or refuses_retries(error):
             return Classification(False, status=answer.status)  # which outranks its cause
         return answer
     return PERMANENT
@@ -48,15 +48,9 @@ def _classify(error: BaseException, groups: int) -> Classification:
 
 def retry_after(error: BaseException) -> float:
     """The seconds that the upstream asked for, or 0 if it asked for nothing sensible."""
-    headers = (root(leaf).retry_after for leaf in leaves(error))
-    return max((_seconds(header) for header in headers if header), default=0.0)
-
-
-def _seconds(header: str) -> float:
-    try:
-        date = parsedate_tz(header)
-        seconds = float(header) if date is None else mktime_tz(date) - time.time()
-    except ValueError, OverflowError:
-        return 0.0
-    is_word = not math.isfinite(seconds) and not header.strip().isdigit()  # "inf", "nan"
-    return 0.0 if is_word else max(seconds, 0.0)
+    waits = (
+        answer.retry_after or advice.wait_in_attribute(link)
+        for leaf in leaves(error)
+        for link, answer in links(leaf)
+    )
+    return max(waits, default=0.0)

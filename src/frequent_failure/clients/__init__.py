@@ -3,6 +3,7 @@
 from .._base.text import is_named
 from .._classify.clients import (
     DEADLOCK,
+    NOT_SENT,
     PERMANENT,
     TRANSIENT,
     Classification,
@@ -13,10 +14,12 @@ from .._classify.clients import (
     raised_in,
     register,
     response,
+    variable,
 )
 
 __all__ = [
     "DEADLOCK",
+    "NOT_SENT",
     "PERMANENT",
     "TRANSIENT",
     "Classification",
@@ -28,6 +31,7 @@ __all__ = [
     "raised_in",
     "register",
     "response",
+    "variable",
 ]
 
 # Each rule, and the packages whose errors it reads.
@@ -35,6 +39,7 @@ for _rule, _others in {
     **dict.fromkeys(("asyncio", "builtins", "http", "smtplib", "socket", "ssl", "urllib"), ()),
     **dict.fromkeys(("aiohttp", "anyio", "requests", "urllib3", "grpc", "paramiko"), ()),
     **dict.fromkeys(("pymongo", "redis", "sqlalchemy", "sqlite3", "httplib2"), ()),
+    **dict.fromkeys(("curl_cffi", "google", "telegram"), ()),
     "botocore": ("boto3",),
     "httpcore": ("httpcore2",),
     "httpx": ("httpx2",),

@@ -3,7 +3,7 @@ from botocore import exceptions
 from . import TRANSIENT, Classification, holder, is_named, response
 
 # AWS sends many of these with HTTP 400.
-_CODES = {
+_THROTTLED = {
     "BandwidthLimitExceeded",
     "EC2ThrottledException",
     "LimitExceededException",
@@ -12,14 +12,17 @@ _CODES = {
     "RequestLimitExceeded",
     "RequestThrottled",
     "RequestThrottledException",
-    "RequestTimeout",
-    "RequestTimeoutException",
     "SlowDown",
     "ThrottledException",
     "Throttling",
     "ThrottlingException",
     "TooManyRequestsException",
-    "TransactionInProgressException",
+}
+_PASSING = {
+    "IDPCommunicationError",
+    "RequestTimeout",
+    "RequestTimeoutException",
+    "TransactionInProgressException",  # an earlier request may yet take effect
 }
 # After a 200, as Bedrock sends them.
 _IN_A_STREAM = {
@@ -30,11 +33,6 @@ _IN_A_STREAM = {
 }
 # DynamoDB gives one for each item. "None" is for an item that was not to blame.
 _IN_A_TRANSACTION = {"None", "ProvisionedThroughputExceeded", "ThrottlingError"}
-_TIMED_OUT_OR_CUT_OFF = (
-    exceptions.ConnectTimeoutError,
-    exceptions.ReadTimeoutError,
-    exceptions.IncompleteReadError,
-)
 
 
 def classify(error: BaseException) -> Classification | None:
@@ -43,15 +41,16 @@ def classify(error: BaseException) -> Classification | None:
         answer = response(metadata.get("HTTPStatusCode", 0), metadata.get("HTTPHeaders"))
         code = error.response.get("Error", {}).get("Code")
         reasons = {each.get("Code") for each in error.response.get("CancellationReasons", ())}
-        is_throttled = bool(reasons - {"None"}) and reasons <= _IN_A_TRANSACTION
-        is_listed = code in _CODES or code in _IN_A_STREAM
-        return answer._replace(transient=answer.transient or is_listed or is_throttled)
+        is_cancelled = bool(reasons - {"None"}) and reasons <= _IN_A_TRANSACTION
+        if is_cancelled or code in _THROTTLED:
+            return answer._replace(transient=True, not_sent=True)
+        return answer._replace(transient=answer.transient or code in _PASSING | _IN_A_STREAM)
     if is_named(error, "S3UploadFailedError"):  # raised without `from`
         context = error.__context__
         return Classification(False, context if str(context) in str(error) else error.__cause__)
     if is_named(error, "RetriesExceededError"):
         return holder(error, vars(error).get("last_exception"), default=False)
-    if isinstance(error, _TIMED_OUT_OR_CUT_OFF):
+    if isinstance(error, exceptions.IncompleteReadError):
         return TRANSIENT
     if isinstance(error, (exceptions.ConnectionError, exceptions.HTTPClientError)):
         unclear = (

@@ -36,7 +36,8 @@ def classify(error: BaseException) -> Classification | None:
         from_a_client = isinstance(cause, Exception) and (
             isinstance(cause, OSError) or is_from_a_client(cause)
         )
-        return Classification(True, cause if from_a_client else None)
+        is_refused = isinstance(error, ConnectionRefusedError) and not from_a_client
+        return Classification(True, cause if from_a_client else None, not_sent=is_refused)
     if isinstance(error, EOFError) and raised_in(error).startswith(_READS_A_LINE):
         return TRANSIENT
     if not isinstance(error, OSError):
@@ -48,7 +49,7 @@ def classify(error: BaseException) -> Classification | None:
         return proxy_reply(text)
     if text.startswith("Multiple exceptions"):  # from asyncio, for a host with several addresses
         return Classification(
-            any(int(n) in _NO_CONNECTION for n in re.findall(r"Errno (\d+)", text))
+            any(int(n) in _NO_CONNECTION for n in re.findall(r"Errno (\d+)", text)), not_sent=True
         )
     return None
 

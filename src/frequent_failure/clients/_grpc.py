@@ -1,6 +1,6 @@
 import grpc
 
-from . import Classification, mentions
+from . import NOT_SENT, PERMANENT, Classification, mentions
 
 _MISCONFIGURED = (
     "http1.x server",
@@ -9,7 +9,9 @@ _MISCONFIGURED = (
     "hostname verification",
     "wrong_version_number",
     "tsi_data_corrupted",  # all that is left of the server's alert for a missing client certificate
+    *("invalid_grant", "invalid_client", "unauthorized_client"),  # in fetching a token
 )
+_NO_LINE = ("failed to connect to all addresses", "dns resolution failed", "errors resolving")
 
 
 def classify(error: BaseException) -> Classification | None:
@@ -17,8 +19,12 @@ def classify(error: BaseException) -> Classification | None:
         return None
     code = error.code()
     if code == grpc.StatusCode.UNAVAILABLE:
-        return Classification(not mentions(error.details(), *_MISCONFIGURED))
+        if mentions(error.details(), *_MISCONFIGURED):
+            return PERMANENT
+        # A server may pass on the same words from a call of its own.
+        is_local = not mentions(error.debug_error_string(), "received from peer")
+        return Classification(True, not_sent=is_local and mentions(error.details(), *_NO_LINE))
     if code == grpc.StatusCode.RESOURCE_EXHAUSTED:
         # A message over the size limit will be as large next time.
-        return Classification(not mentions(error.details(), "larger than max"))
+        return PERMANENT if mentions(error.details(), "larger than max") else NOT_SENT
     return Classification(code == grpc.StatusCode.DEADLINE_EXCEEDED)

@@ -1,7 +1,7 @@
 """The layer under Google's API client."""
 
-from . import TRANSIENT, Classification, is_named
+from . import NOT_SENT, Classification, is_named
 
 
 def classify(error: BaseException) -> Classification | None:
-    return TRANSIENT if is_named(error, "ServerNotFoundError") else None  # raised without `from`
+    return NOT_SENT if is_named(error, "ServerNotFoundError") else None  # raised without `from`

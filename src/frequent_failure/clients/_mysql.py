@@ -3,8 +3,10 @@
 from . import DEADLOCK, PERMANENT, TRANSIENT, Classification, is_named, mentions
 
 _DEADLOCKS = {1205, 1213, 3572}
+_NO_CONNECTION = {2002, 2003, 2005}
 _AWAY = {
-    *(2002, 2003, 2005, 2006, 2013, 2055),  # no connection, or a lost one
+    *_NO_CONNECTION,
+    *(2006, 2013, 2055),  # a lost connection
     *(1040, 1203, 1226),  # out of connections, or of the user's share for this hour
     *(1053, 1927, 4031),  # shutting down, killed, idle for too long
     *(1836, 3032),  # in read-only or offline mode
@@ -32,4 +34,5 @@ def classify(error: BaseException) -> Classification | None:
     if code not in _AWAY:
         return None
     cause = error.__cause__  # aiomysql's message leaves it out
-    return Classification(True, cause if cause and is_named(cause, "SSLError") else None)
+    inner = cause if cause and is_named(cause, "SSLError") else None
+    return Classification(True, inner, not_sent=code in _NO_CONNECTION)

@@ -1,6 +1,6 @@
 """pika, and aiormq under aio-pika, which has the same names."""
 
-from . import PERMANENT, TRANSIENT, Classification, holder, is_named, mentions
+from . import NOT_SENT, PERMANENT, Classification, holder, is_named, mentions
 
 _CONNECTION_FORCED = 320  # the broker is shutting down
 _LOST = (
@@ -12,7 +12,7 @@ _BAD_TLS = ("certificate", "alert", "wrong_version_number", "record_layer_failur
 
 def classify(error: BaseException) -> Classification | None:
     if is_named(error, "AMQPConnectorStackTimeout"):
-        return TRANSIENT
+        return NOT_SENT
     if not is_named(error, "AMQPConnectionError"):
         return None
     if is_named(error, "ConnectionClosed"):

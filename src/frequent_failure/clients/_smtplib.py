@@ -6,9 +6,11 @@ from . import Classification
 
 def classify(error: BaseException) -> Classification | None:
     if isinstance(error, smtplib.SMTPResponseException):
-        return Classification(error.smtp_code // 100 == 4)
+        return Classification(error.smtp_code // 100 == 4, not_sent=True)
     if isinstance(error, smtplib.SMTPRecipientsRefused):
-        return Classification({code // 100 for code, _ in error.recipients.values()} == {4})
+        return Classification(
+            {code // 100 for code, _ in error.recipients.values()} == {4}, not_sent=True
+        )
     if isinstance(error, smtplib.SMTPServerDisconnected):
         # A refused client certificate surfaces as a disconnect, raised without `from`.
         context = error.__context__

@@ -8,5 +8,5 @@ _MISUSE = {socket.EAI_BADFLAGS, socket.EAI_FAMILY, socket.EAI_SERVICE, socket.EA
 
 def classify(error: BaseException) -> Classification | None:
     if isinstance(error, (socket.gaierror, socket.herror)):
-        return Classification(error.errno not in _MISUSE)
+        return Classification(error.errno not in _MISUSE, not_sent=True)
     return None

@@ -2,7 +2,7 @@ import re
 
 from urllib3 import exceptions
 
-from . import PERMANENT, TRANSIENT, Classification, holder, response
+from . import NOT_SENT, PERMANENT, TRANSIENT, Classification, holder, response
 
 
 def classify(error: BaseException) -> Classification | None:
@@ -20,5 +20,6 @@ def classify(error: BaseException) -> Classification | None:
         return holder(error, default=True)
     if isinstance(error, exceptions.SSLError):
         return holder(error, default=False)
-    waited = isinstance(error, (exceptions.TimeoutError, exceptions.EmptyPoolError))
-    return TRANSIENT if waited else None
+    if isinstance(error, (exceptions.ConnectTimeoutError, exceptions.EmptyPoolError)):
+        return NOT_SENT
+    return TRANSIENT if isinstance(error, exceptions.TimeoutError) else None

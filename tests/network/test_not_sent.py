@@ -1,0 +1,225 @@
+"""`not_sent` against servers that count what they act on. See `sending.py` for the fault table."""
+
+import asyncio
+import random
+import socket
+import threading
+from functools import partial
+
+import aiohttp
+import botocore.config
+import httpx
+import psycopg
+import pytest
+import redis
+import requests
+import tenacity
+import urllib3
+from clients import AWS, CLIENTS, Target, postgres_options, redis_client
+from faults import HTTP, SHORT, WHOLE_HTTP
+from helpers import call, captured, scripted
+from sdks import SDKS
+from servers import PostgresServer, RedisServer
+from table import CASES  # noqa: F401  (it adds the drivers to CLIENTS)
+from wire import Relay, Wire, http, listen_out, reply, reset
+
+from frequent_failure import clients, network, not_sent, retry_on
+
+
+@pytest.fixture
+def wire():
+    with Wire() as opened:
+        yield opened
+
+
+def raised(function, *args):
+    with pytest.raises(Exception) as caught:
+        call(function, *args)
+    return caught.value
+
+
+def check_every_drop(wire, port, use, count, places=12, **options):
+    """Drop the line at seeded places. If the fault matches, the server must not have acted."""
+    call(use, Target(wire, wire.serve(whole := Relay(port)), **options))
+    seen = set()
+    limits = {0, whole.most - 1, *random.Random(0).sample(range(whole.most), places)}
+    for limit in sorted(limits):
+        before, relay = count(), Relay(port, limit, reset if limit % 2 else None)
+        try:
+            call(use, Target(wire, wire.serve(relay), **options))
+        except Exception as error:
+            seen.add((not_sent.matches(error), count() > before))
+    assert (True, True) not in seen
+    assert {(True, False), (False, True)} <= seen
+
+
+@pytest.mark.parametrize("client", sorted(HTTP - {"urllib3", "requests with Retry"}))
+def test_no_match_has_reached_an_https_server_wherever_the_line_drops(wire, client):
+    port = wire.serve_tls(None)
+    check_every_drop(wire, port, CLIENTS[client][0], wire.requests, tls=True)
+
+
+@pytest.mark.xdist_group("drops")
+@pytest.mark.parametrize("client", ["psycopg", "psycopg2", "asyncpg", "sqlalchemy", "django"])
+def test_nor_postgresql(wire, client):
+    port = PostgresServer.shared().port
+    root = psycopg.connect(**postgres_options(Target(wire, port)), autocommit=True)
+    wire.enter_context(root).execute("CREATE SEQUENCE IF NOT EXISTS calls")
+    use = partial(CLIENTS[client][0], query="SELECT nextval('calls')")
+    check_every_drop(wire, port, use, lambda: root.execute("SELECT * FROM calls").fetchone())
+
+
+@pytest.mark.xdist_group("drops")
+def test_nor_redis(wire):
+    server = RedisServer.shared()
+    count = partial(server.client().incrby, "calls", 0)
+    check_every_drop(wire, server.port, lambda to: redis_client(to).incr("calls"), count)
+
+
+def crashing(wire, until=b""):
+    """A server that reads one request, and is gone. It first answers all before `until` with OK."""
+    listener = wire.enter_context(socket.create_server(("127.0.0.1", 0)))
+    port = listener.getsockname()[1]
+
+    def serve():
+        with listener.accept()[0] as connection:
+            listener.shutdown(socket.SHUT_RDWR)  # it keeps the port, and refuses
+            while until not in connection.recv(65536):
+                connection.sendall(b"+OK\r\n")
+
+    threading.Thread(target=serve, daemon=True).start()
+    return port
+
+
+def by_default(name):
+    """Each SDK as it comes, with its own retries on."""
+
+    def use(to):
+        sdk = pytest.importorskip(name)
+        if name == "stripe":
+            return sdk.StripeClient("k", base_addresses={"api": to.url[:-1]}).v1.customers.create()
+        if name == "openai":
+            return sdk.OpenAI(api_key="k", base_url=to.url).responses.create(model="m", input="")
+        if name == "anthropic":
+            client = sdk.Anthropic(api_key="k", base_url=to.url)
+            return client.messages.create(model="m", max_tokens=1, messages=[])
+        if name == "slack_sdk":
+            return sdk.WebClient("k", base_url=to.url).chat_postMessage(channel="a", text="b")
+        if name == "elasticsearch":
+            return sdk.Elasticsearch(to.url).index(index="a", document={})
+        if name == "gitlab":
+            return sdk.Gitlab(to.url, retry_transient_errors=True).http_post("/a", max_retries=1)
+        return sdk.Session(retry=1).post(to.url)
+
+    return use
+
+
+def with_botocore(to):
+    keys = {"aws_access_key_id": "dummy", "aws_secret_access_key": "dummy"}
+    config = botocore.config.Config(retries={"total_max_attempts": 2})
+    sqs = AWS.create_client("sqs", "us-east-1", endpoint_url=to.url, config=config, **keys)
+    sqs.send_message(QueueUrl=to.url, MessageBody="hello")
+
+
+def with_azure(to):
+    blob = pytest.importorskip("azure.storage.blob")
+    retry = blob.LinearRetry(backoff=0, retry_total=1, random_jitter_range=0)
+    blob.BlobClient(f"{to.url}account", "box", "blob", retry_policy=retry).append_block(b"a")
+
+
+def with_urllib3(to):
+    urllib3.request("POST", to.url, retries=urllib3.Retry(2, allowed_methods=None))
+
+
+def with_tenacity(to):
+    tenacity.Retrying(stop=tenacity.stop_after_attempt(2))(requests.post, to.url)
+
+
+RETRYING = {
+    **{name: by_default(name) for name in ("stripe", "openai", "anthropic", "curl_cffi")},
+    **{name: by_default(name) for name in ("slack_sdk", "elasticsearch", "gitlab") if name in SDKS},
+    **{name: SDKS[name] for name in ("googleapiclient",) if name in SDKS},
+    **{name: with_azure for name in ("azure",) if name in SDKS},
+    "botocore": with_botocore,
+    "requests with Retry": CLIENTS["requests with Retry"][0],
+    "tenacity": with_tenacity,
+    "urllib3": with_urllib3,
+}
+
+
+@pytest.mark.parametrize("client", RETRYING)
+def test_a_refusal_of_the_clients_own_retry_does_not_match(wire, client):
+    error = raised(RETRYING[client], Target(wire, crashing(wire)))
+    assert (network.matches(error), not_sent.matches(error)) == (True, False), repr(error)
+
+
+def test_nor_of_redis_pys(wire):
+    options = {"protocol": 2, "driver_info": None, "retry": redis.retry.Retry(NO_WAIT, 1)}
+    error = raised(redis.Redis("127.0.0.1", crashing(wire, b"INCR"), **options).incr, "calls")
+    assert "refused" in str(error)
+    assert (network.matches(error), not_sent.matches(error)) == (True, False)
+    assert not_sent.matches(raised(redis.Redis("127.0.0.1", wire.refusing(), **options).incr, "a"))
+
+
+NO_WAIT = redis.backoff.NoBackoff()
+
+
+@pytest.mark.parametrize("client", ["openai", "anthropic", "botocore", "requests with Retry"])
+def test_nor_a_429_after_its_own_retry_of_a_500(wire, client):
+    answers = iter([http(500)])
+    port = wire.serve(lambda line: reply(next(answers, http(429)), listen_out)(line))
+    error = raised(RETRYING[client], Target(wire, port))
+    assert (wire.requests() > 1, network.matches(error), not_sent.matches(error)) == (1, 1, 0)
+
+
+@pytest.mark.parametrize("client", sorted(WHOLE_HTTP - {"botocore"}))
+@pytest.mark.parametrize("then", ["refused", "429"])
+def test_nor_a_fault_after_a_redirect(wire, client, then):
+    port = wire.refusing() if then == "refused" else wire.serve(reply(http(429)))
+    first = wire.serve(reply(http(303, Location=f"http://127.0.0.1:{port}/")))
+    error = raised(CLIENTS[client][0], Target(wire, first))
+    assert (network.matches(error), not_sent.matches(error)) == (True, False)
+
+
+@pytest.mark.parametrize("client", sorted(HTTP - {"urllib3", "requests with Retry"}))
+def test_a_handshake_that_times_out_matches(wire, client):
+    to = Target(wire, wire.serve(listen_out), tls=True, timeout=SHORT)
+    assert not_sent.matches(raised(CLIENTS[client][0], to))
+
+
+def test_so_does_a_pool_timeout(wire):
+    url = Target(wire, wire.serve(reply(http(body=b"{", **{"Content-Length": 9}), listen_out))).url
+
+    def with_httpx():
+        with httpx.Client(limits=httpx.Limits(max_connections=1)) as c, c.stream("GET", url):
+            c.post(url, timeout=0.05)
+
+    def with_a_pool():
+        pool = urllib3.connection_from_url(url, maxsize=1, block=True)
+        with pool.request("GET", "/", preload_content=False):
+            pool.request("POST", "/", pool_timeout=0.05)
+
+    async def with_aiohttp():
+        session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=1))
+        async with session, session.get(url), asyncio.timeout(0.05):
+            await session.post(url)
+
+    for use in (with_httpx, with_a_pool, with_aiohttp):
+        assert not_sent.matches(raised(use))
+    assert wire.requests() == 3
+
+
+def test_a_function_of_the_applications_named_connect_proves_nothing(wire):
+    def connect():
+        requests.post(Target(wire, wire.serve(reply(b""))).url)
+
+    assert not not_sent.matches(raised(connect))
+
+
+@pytest.mark.parametrize(
+    ("verdict", "runs"), [(clients.NOT_SENT, 3), (clients.response(429), 3), (clients.TRANSIENT, 1)]
+)
+def test_an_outsiders_rule_can_say_it(failures, verdict, runs):
+    clients.register(kind := type("VendorError", (Exception,), {}), lambda error: verdict)
+    captured(retry_on(not_sent, attempts=3)(job := scripted(kind)))
+    assert len(job.runs) == runs
