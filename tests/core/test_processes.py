@@ -82,3 +82,26 @@ while any(thread.name == "frequent_failure" for thread in threading.enumerate())
     time.sleep(0.1)
 """
     assert run_python(SCRIPT + code + WAITS, DSN=sink.dsn).returncode == 5
+
+
+FORKS_AFTER_A_REPORT = """
+import time
+sentry_sdk.get_client().transport._worker.submit(lambda: time.sleep({busy}))
+caught(job)
+time.sleep({pause})
+if not os.fork():
+    sentry_sdk.get_client().transport._worker.start()
+    time.sleep(0.3)
+    sentry_sdk.capture_message("a real bug")
+    time.sleep(1.5)
+    os._exit(0)
+os.wait()
+"""
+
+
+@pytest.mark.parametrize(("busy", "pause"), [(0, 1), (1, 0)], ids=["sent", "still queued"])
+def test_a_child_that_is_forked_after_a_report_neither_repeats_it_nor_loses_its_own(
+    sink, busy, pause
+):
+    run_python(SCRIPT + DIES + FORKS_AFTER_A_REPORT.format(busy=busy, pause=pause), DSN=sink.dsn)
+    assert sorted(map(str, outcomes(sink.events))) == ["None", "gave_up"]

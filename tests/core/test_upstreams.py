@@ -14,12 +14,15 @@ from frequent_failure import (
     configure,
     discard_on,
     http_status,
+    not_sent,
     retry_on,
     transient,
 )
 from frequent_failure._cli.upstreams import hold
 from frequent_failure._report.settings import settings
 from frequent_failure._storage.ledger import MAX_UPSTREAMS
+from frequent_failure._upstreams.call import UpstreamCall
+from frequent_failure._upstreams.circuit import CircuitState
 from frequent_failure._upstreams.shared import circuits
 
 
@@ -501,3 +504,58 @@ def test_a_job_whose_ledger_its_waker_does_not_read_comes_back_by_itself(runner,
     configure(ledger=f"sqlite:///{tmp_path}/named-in-the-child.db")
     held(runner)
     assert max(runner.waits) < 10
+
+
+def test_a_job_that_must_not_repeat_waits_out_refusals_and_is_acted_on_once(runner, failures):
+    acted = Counter()
+
+    @retry_on(not_sent, upstream="payments")
+    def charge(order):
+        if runner.now < START + 600:
+            raise ConnectionRefusedError
+        acted[order] += 1
+
+    for order in range(50):
+        runner.send(charge, order)
+    runner.work(900)
+    assert (runner.dead, acted) == ([], Counter(range(50)))
+
+
+@pytest.mark.parametrize(
+    ("rule", "is_seen"),
+    [
+        (retry_on(not_sent, upstream="payments"), True),
+        (retry_on(not_sent, unless=TimeoutError, upstream="payments"), False),
+        (retry_on(http_status(429), upstream="payments"), False),
+    ],
+)
+def test_the_timeouts_that_it_does_not_list_count_towards_an_outage(
+    runner, failures, rule, is_seen
+):
+    acted = Counter()
+
+    @rule
+    def charge(order):
+        acted[order] += 1
+        if runner.now < START + 400:
+            raise TimeoutError
+
+    for order in range(200):
+        runner.send(charge, order)
+    runner.work(900)
+    assert acted == Counter(range(200))
+    assert len(runner.dead) < 70 if is_seen else len(runner.dead) == 200  # each probe is lost
+    assert outcomes(failures.events) == ["upstream_down"] * is_seen
+
+
+def test_two_copies_that_are_spared_at_once_agree_on_since_when(failures, monkeypatch):
+    use, state = UpstreamCall(Upstream("a"), "a", "job"), CircuitState()
+    bump, others = settings.ledger.bump, [START]
+
+    def after_the_other_copy(windows, by):
+        if by > 0 and others:
+            bump(windows, others.pop())
+        return bump(windows, by)
+
+    monkeypatch.setattr(settings.ledger, "bump", after_the_other_copy)
+    assert [use._failing_since("id", state, START + 5) for _ in range(2)] == [START, START]

@@ -31,6 +31,15 @@ WORKERS = {
     "rq": "rq.cli worker -c rq_app --job-class rq_app.Theirs {queue}",
     "taskiq": "taskiq worker taskiq_app:broker --workers 1 --max-async-tasks 1",
 }
+WIDE = {
+    "arq": "",
+    "celery": "-c2",
+    "dramatiq": "-t2",
+    "huey": "-w2",
+    "rq": "",
+    "taskiq": "--max-async-tasks 2",
+}
+HASTY = {"dramatiq": "--worker-shutdown-timeout 300", "taskiq": "--wait-tasks-timeout 0.3"}
 RUNNERS = list(WORKERS)
 PATIENCE = float(os.environ.get("PATIENCE", 90))  # seconds
 
@@ -53,6 +62,10 @@ class Fleet(ExitStack):
     spawn, fifo  Celery's children are spawned, or its queue on SQS is FIFO
     burst        RQ's worker stops once its queue is empty
     policies     RabbitMQ limits each queue's life, length and time to live
+    quiet        the only default rule is `transient`
+    wide         a worker takes two jobs at a time     hasty  and does not wait for them to stop
+    late         Celery acknowledges late, and requeues a task whose process is lost
+    requeue      and one that runs past its time limit. Huey requeues one that is interrupted.
     limited      the user may not declare our queues on RabbitMQ
     """
 
@@ -102,6 +115,8 @@ class Fleet(ExitStack):
         command += " -k process" * (self.runner == "huey" and "early" in self.flags)
         command += " --burst" * ("burst" in flags)
         command += " --with-scheduler" * (self.runner == "rq" and "stock" in flags)
+        command += f" {WIDE[self.runner]}" * ("wide" in self.flags)
+        command += f" {HASTY.get(self.runner, '')}" * ("hasty" in flags)
         return self._start(command.split(), flags, environment)
 
     def command(self, *words, ledger=""):

@@ -37,6 +37,7 @@ ROWS = {
     "policy-below-budget": Row("policy_large", "503", 3, [DEAD]),
     "policy-on-coroutine": Row("policy_async", "503", 3, [DEAD]),
     "policy-adds-nothing-to-budget": Row("stacked", "429,429,429,503", 4, [DEAD]),
+    "not-sent": Row("charges", "429,429,200", 3, []),
     "wait": Row("waits", "503,200", 2, []),
     "retry-after": Row("patient", "429:3,200", 2, []),
     "discard": Row("discards", "404", 1, []),

@@ -1,22 +1,7 @@
 """Ends that no rule sees, and the runners' own ways of telling of a failure, on real workers."""
 
 import pytest
-from fleet import RUNNERS, Fleet, with_own_workers
-from helpers import chain, tag
-
-
-@with_own_workers(runners=[runner for runner in RUNNERS if runner != "taskiq"])
-def test_a_job_that_its_runner_kills_is_reported_once(fleet):
-    if fleet.runner == "huey":  # whose threads cannot be timed out
-        fleet.flags += " early"
-    jobs = ["hangs"] + ["crashes"] * (fleet.runner in ("celery", "rq"))
-    fleet.worker()
-    for job in jobs:
-        fleet.send(job, job)
-    fleet.until(lambda: len(fleet.events()) >= len(jobs))
-    fleet.settle()
-    reports = [(tag(e, "job").split(".")[-1], chain(e)[-1]) for e in fleet.events()]
-    assert reports == [(job, "JobKilledError") for job in jobs]
+from fleet import Fleet, with_own_workers
 
 
 @with_own_workers(["", "sdk2 logs"], ["celery"])

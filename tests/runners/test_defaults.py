@@ -22,3 +22,12 @@ def test_a_default_rule_covers_every_job_and_transient_adds_no_run(fleet):
     fleet.settle()
     assert {case: (fleet.runs(case[1]), fleet.outcomes(case[1])) for case in expected} == expected
     assert fleet.outcomes().count(None) == 2
+
+
+@with_own_workers(["logs default"], ["celery"])
+def test_a_default_adds_no_run_to_a_job_that_must_not_repeat_a_write(fleet):
+    fleet.worker()
+    fleet.send("charges", "charges", "429,502,200")
+    fleet.until(fleet.events)
+    fleet.settle()
+    assert (fleet.runs("charges"), fleet.outcomes()) == (2, ["gave_up"])

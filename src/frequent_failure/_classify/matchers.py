@@ -53,6 +53,9 @@ class ErrorList:
     def __bool__(self) -> bool:
         return bool(self._classes or self._matchers)
 
+    def has(self, matcher: Matcher) -> bool:
+        return matcher.matches in self._matchers
+
     def __contains__(self, error: BaseException) -> bool:
         if is_control_flow(type(error)):  # `Exception` does not take it in
             return any(is_control_flow(kind) and isinstance(error, kind) for kind in self._classes)

@@ -85,17 +85,31 @@ class Call(Executor):
                 failure = self.failure_for(raised, function.name, rule, args, kwargs)
                 failure.function, failure.run = function, run_around(self.outer)
                 failure.id = failure.run and failure.run.run.id
-                # A helper that names an upstream has said where this failure came from.
-                if rule.upstream and not failure.use and (use := self.uses.get(rule)):
-                    with log_and_suppress("noting an upstream's failure"):
-                        id = failure.id or id_of_a_plain_call(function.name, args, kwargs)
-                        failure.use = use
-                        if failure.run:
-                            failure.run.was_refused(use)
-                        failure.is_upstreams_fault = use.failed(failure, str(id))
+                self._tell_the_upstream(failure)
                 return failure
+            if not is_taken and any(rule.upstream for rule in function.rules):
+                self._count_if_unsafe(raised, args, kwargs)
         deferred.finish(self, raised)
         return None
+
+    def _tell_the_upstream(self, failure: Failure) -> None:
+        rule = failure.rule
+        # A helper that names an upstream has said where this failure came from.
+        if rule.upstream and not failure.use and (use := self.uses.get(rule)):
+            with log_and_suppress("noting an upstream's failure"):
+                id = failure.id or id_of_a_plain_call(failure.job, failure.args, failure.kwargs)
+                failure.use = use
+                if failure.run:
+                    failure.run.was_refused(use)
+                failure.is_upstreams_fault = use.failed(failure, str(id))
+
+    def _count_if_unsafe(self, error: BaseException, args: tuple[Any, ...], kwargs: Any) -> None:
+        """Under `not_sent` a timeout is no failure of ours, but it is one of the upstream's."""
+        if rule := next((each for each in self.uses if each.leaves_out_as_unsafe(error)), None):
+            failure = Failure(error, self.function.name, rule, args, kwargs)
+            failure.run = run_around(self.outer)
+            failure.id = failure.run and failure.run.run.id
+            self._tell_the_upstream(failure)
 
     async def settle(self, failure: Failure) -> BaseException | None:
         """Return what the call should raise, if anything."""

@@ -5,9 +5,11 @@ from typing import Any
 
 from .._base.log import log_and_suppress
 from .._error.failure import Failure
-from .._error.marks import mark
 from .._report import outcomes
-from .function import layers_of
+from .._report.settings import settings
+from .._rules.rules import REPORT_AFTER, DiscardOn, Rule, implied_transient
+from .._storage.ledger import KEEP
+from .function import layers_of, rules_of
 
 
 class JobExpiredError(Exception):
@@ -42,12 +44,44 @@ def report_expired(
 
 
 def report_killed(
-    name: str, id: str | None, attempt: int, why: str, echo: BaseException | None = None
+    name: str,
+    id: str | None,
+    attempt: int,
+    why: str,
+    *,
+    will_rerun: bool = False,
+    function: object = None,
 ) -> None:
-    """The runner has ended a job for good. Its own error for that, `echo`, makes no other event."""
+    """A run was ended from outside. If the job `will_rerun`, that is hidden as any failure is, up
+    to the `report_after` of its `function`."""
+    failure = Failure(killed(why), name, rule_for_a_kill(function), id=id, attempt=attempt)
+    if will_rerun:
+        outcomes.hide(failure, None)
+    else:
+        outcomes.give_up(failure, handled=False)
+
+
+def killed(why: str, cause: BaseException | None = None) -> JobKilledError:
     error = JobKilledError(f"the job was killed: {why}")
-    error.__cause__ = echo
-    failure = Failure(error, name, id=id, attempt=attempt)
-    outcomes.give_up(failure, handled=False)
-    if echo is not None:
-        mark(echo, failure)
+    error.__cause__ = cause
+    return error
+
+
+def rule_for_a_kill(function: object) -> Rule:
+    """No rule lists it, so it asks for no retry."""
+    retrying = (rule for rule in rules_of(function) if not isinstance(rule, DiscardOn))
+    return implied_transient(next((rule.report_after for rule in retrying), REPORT_AFTER))
+
+
+class KilledRuns:
+    """Counts them for a runner that hands a killed job out again just as it was. With no ledger,
+    each worker counts alone."""
+
+    def __init__(self, delivery: str) -> None:
+        self._window = {f"killed {delivery}": KEEP}
+
+    def get(self) -> int:
+        return settings.ledger.bump(self._window, 0)[0]
+
+    def set(self, count: int) -> None:
+        settings.ledger.bump(self._window, count - self.get())

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from .._rules.rules import Rule, Transient
+from .._classify.matchers import not_sent
+from .._rules.rules import RetryOn, Rule, Transient
 from .function import rules_of
 
 type Default = Callable[..., Any] | Iterable[Callable[..., Any]] | None
@@ -28,11 +29,25 @@ class Defaults:
         return bool(self._rules)
 
     def rules_for(self, function: object) -> list[Rule]:
-        return [] if function is None or hasattr(function, _LEFT_OUT) else self._rules
+        if function is None or hasattr(function, _LEFT_OUT) or not self._rules:
+            return []
+        if any(rule.on.has(not_sent) for rule in rules_of(function)):  # it must not run twice
+            return [rule for rule in self._rules if not isinstance(rule, RetryOn)]
+        return self._rules
 
     def cover(self, function: object) -> bool:
         """Whether the job has any rule, of its own or by default."""
         return bool(self.rules_for(function) or rules_of(function))
+
+    def budget(self, function: object, runners: int | None) -> int | None:
+        """The most runs that any of the job's rules allows, or `None` if they set no limit.
+        `runners` is the runner's own budget, which `transient` keeps."""
+        budgets = [
+            rule.attempts if isinstance(rule, RetryOn) else runners
+            for rule in (*rules_of(function), *self.rules_for(function))
+            if isinstance(rule, RetryOn) or (isinstance(rule, Transient) and rule.asks)
+        ]
+        return None if None in budgets else max(filter(None, budgets), default=None)
 
 
 def _rules_in(decorator: Any) -> list[Rule]:

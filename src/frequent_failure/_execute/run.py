@@ -89,6 +89,10 @@ class Run(ABC):
         """Whether the job runs again after this exception, which no rule lists."""
         return False
 
+    def why_killed(self, error: BaseException) -> str | None:
+        """If the runner raised this to end the job, the reason."""
+        return "it ran past its time limit" if isinstance(error, self.time_limits) else None
+
     def ran_out(self, error: BaseException) -> MaybeAwaitable[bool]:
         """Whether this means that the job asked for a retry itself, and had none left."""
         return False

@@ -19,7 +19,7 @@ from .._sentry import sdk
 from .._sentry.events import Report
 from .._upstreams.call import UpstreamCall
 from .._upstreams.waking import Waker
-from .deaths import report_killed
+from .deaths import killed, rule_for_a_kill
 from .executor import Executor
 from .function import rule_for, rules_of
 from .gate import UpstreamDownError
@@ -85,11 +85,15 @@ class Supervision(Executor):
         self._answered = {name: each for name, each in self._answered.items() if name != use.name}
 
     def lists(self, error: BaseException) -> bool:
-        return self._default_for(error) is not None
+        return self._default_for(error) is not None or self._why_killed(error) is not None
 
     def takes(self, raised: BaseException) -> bool:
-        """Whether this is a failure that a rule lists."""
-        return self._rule_for(raised) is not None
+        """Whether we decide on this: a rule lists it, or it kills a job that has one."""
+        return self._rule_for(raised) is not None or self._why_killed(raised) is not None
+
+    def _why_killed(self, error: BaseException) -> str | None:
+        why = self.run.why_killed(error)
+        return why if why and self.run.defaults.cover(self.run.function) else None
 
     def _default_for(self, error: BaseException) -> Rule | None:
         run = self.run
@@ -120,6 +124,8 @@ class Supervision(Executor):
                 if (wait := self._wait_for_upstream(failure)) is None:
                     await self._count(failure)
                 return await self.execute(failure, wait, wraps)
+            if why := self._why_killed(raised):
+                return await self._settle_a_kill(raised, why)
             return await self._pass_on(raised)
         return unwrap(raised)
 
@@ -165,6 +171,24 @@ class Supervision(Executor):
             return await result_of(self.run.has_retries(wrap(failure)))
         return False
 
+    async def _settle_a_kill(self, raised: BaseException, why: str) -> BaseException:
+        """The runner goes on as it would have, with its own error. That makes no other event."""
+        run, signal, fault = self.run, None, None
+        rule = rule_for_a_kill(run.function)
+        self._failure = failure = Failure(killed(why, raised), run.name, rule, id=run.id)
+        deferred.cover(self, failure)
+        await self._count(failure)
+        try:
+            signal = await result_of(run.leave(raised, False))
+        except Exception as refusal:
+            fault = refusal
+        mark(raised, failure)
+        if signal is None:
+            self.give_up(failure, fault)
+            return raised
+        self.hide(failure, None)
+        return signal
+
     async def _pass_on(self, raised: BaseException) -> BaseException:
         """No rule lists it. But it may tell how the job, and its helpers' failures, have ended."""
         run = self.run
@@ -172,8 +196,7 @@ class Supervision(Executor):
             raised = unwrap_with_traceback(raised)
             for each in (raised, *leaves(raised)):
                 mark(each, None)
-        is_time_limit = isinstance(raised, run.time_limits)
-        is_signal = is_time_limit or is_control_flow(type(raised))
+        is_signal = run.why_killed(raised) is not None or is_control_flow(type(raised))
         if is_signal or safety_net.unresolved:
             self._will_rerun = await result_of(run.will_rerun(raised))
         if is_signal and self._will_rerun:
@@ -184,11 +207,8 @@ class Supervision(Executor):
             mark(raised, failure)
             self.give_up(failure, None)
             await self.call_back(failure)
-        elif run.defaults.cover(run.function) and (is_time_limit or not is_signal):
-            attempt = await result_of(run.count())
-            if is_time_limit:
-                report_killed(run.name, run.id, attempt, "it ran past its time limit", raised)
-                self._flush()
+        elif run.defaults.cover(run.function) and not is_signal:
+            await result_of(run.count())
         if not (is_signal or run.expects(raised)):  # a bug's own event shows what led to it
             for link in chain(raised, printed_cause):
                 if (helper := failure_of(link, self.since)) and not helper.was_captured:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from .._base.log import log_and_suppress
 from .._base.records import Job
-from .._classify.matchers import ErrorList
+from .._classify.matchers import ErrorList, network, not_sent
 from .._classify.root_cause import refuses_retries
 from .upstream import Upstream
 from .waits import Backoff
@@ -16,6 +16,7 @@ Callback = Callable[[Job, Any], object]
 Predicate = Callable[[Any], object]
 
 REPORT_AFTER = 10
+_NETWORK = ErrorList(network)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -42,8 +43,15 @@ class Rule:
         _check_count("report_after", self.report_after)
 
     def lists(self, error: BaseException) -> bool:
+        return self._matches(error, self.on)
+
+    def leaves_out_as_unsafe(self, error: BaseException) -> bool:
+        """Whether it would list this fault, but that the request may have had an effect."""
+        return self.on.has(not_sent) and self._matches(error, _NETWORK)
+
+    def _matches(self, error: BaseException, on: ErrorList) -> bool:
         with log_and_suppress("matching an error"):
-            if error not in self.on or error in self.unless:
+            if error not in on or error in self.unless:
                 return False
             if refuses_retries(error) and not isinstance(self, DiscardOn):
                 return False

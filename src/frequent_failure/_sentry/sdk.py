@@ -30,12 +30,30 @@ def capture(event: Any, error: BaseException) -> bool:
     from sentry_sdk.utils import disable_capture_event
 
     allow_again(error)
+    _watch_forks()
     context = copy_context()
     context.run(disable_capture_event.set, False)
     hint = {"exc_info": (type(error), error, error.__traceback__), OURS: True}
     taken = context.run(sentry_sdk.capture_event, event, hint) is not None
     allow_again(error)  # our own mark drops the echoes, and leaves the attributes as they were
     return taken
+
+
+@cache
+def _watch_forks() -> None:
+    """A report may be the only event that a worker's main process ever sends."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_renew_transport)
+
+
+def _renew_transport() -> None:
+    """With its parent's queue, a child would send the parent's events again, and its own first one
+    would wake a thread that is not there. Nor may the two share a connection."""
+    with log_and_suppress("renewing Sentry's transport"):
+        transport: Any = (active := client()) and active.transport
+        if hasattr(worker := getattr(transport, "_worker", None), "_thread"):
+            transport._worker = type(worker)(active.options["transport_queue_size"])
+            transport._pool = transport._make_pool()
 
 
 def sender(event: Any, hint: Any, is_processed: bool) -> Callable[[], object]:

@@ -117,7 +117,12 @@ class UpstreamCall(NamedTuple):
     def _failing_since(self, id: str, state: CircuitState, now: float) -> int:
         """The history may lose it, so from the first time that it is spared the ledger has it."""
         own = state.history.find(id)
-        return self._bump_since(id, 0) or self._bump_since(id, round(own.first if own else now))
+        if since := self._bump_since(id, 0):
+            return since
+        since = round(own.first if own else now)
+        if self._bump_since(id, since) == since:
+            return since
+        return self._bump_since(id, -since)  # another copy of the job got there first
 
     def start_afresh(self, id: str) -> None:
         """On a job's first attempt, since an earlier job may have had its id."""

@@ -11,7 +11,7 @@ from .._classify.runners import (
     register_runner,
     register_time_limit,
 )
-from .._execute.deaths import report_expired, report_killed
+from .._execute.deaths import KilledRuns, report_expired, report_killed
 from .._execute.defaults import Default, Defaults
 from .._execute.function import queues_of
 from .._execute.gate import UpstreamDownError
@@ -33,6 +33,7 @@ __all__ = [
     "Default",
     "Defaults",
     "Duration",
+    "KilledRuns",
     "Mover",
     "Run",
     "SortedSetWaker",

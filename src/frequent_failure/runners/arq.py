@@ -8,9 +8,11 @@ import logging
 import sys
 import time
 from collections import deque
+from contextlib import suppress
 from typing import Any
 
 from arq.constants import job_key_prefix, retry_key_prefix
+from arq.jobs import SerializationError, deserialize_job
 from arq.worker import Function, JobExecutionFailed, Retry, RetryJob, Worker
 
 from . import (
@@ -27,6 +29,7 @@ from . import (
     mark_installed,
     offer_redis,
     report_expired,
+    report_killed,
     require,
     supervise,
 )
@@ -37,11 +40,12 @@ _KEY = "frequent_failure"
 _DEFAULTS = "frequent_failure_defaults"
 _STARTED = "frequent_failure_started"
 _WAKER = "frequent_failure_waker"
+_STOPPED = "its worker was stopped"
 _DAY = 86400
 _LONGEST_HOLD = 900
 _BACKOFF = Backoff(lambda attempt: 2.0 ** min(attempt - 1, 20), jitter=0.15, max_wait=1800)
 # As arq names them in its log line, which follows our report.
-_timed_out: deque[str] = deque(maxlen=100)
+_killed: deque[str] = deque(maxlen=100)
 
 
 def install(
@@ -74,7 +78,7 @@ def install(
                     waker.stop()
 
         vars(main)[_KEY] = True
-        logging.getLogger("arq.worker").addFilter(_quieten_timeout)
+        logging.getLogger("arq.worker").addFilter(_quieten_kill)
         Worker.main = main  # type: ignore[method-assign, assignment]
 
 
@@ -115,9 +119,9 @@ def _timed(job: Any, ctx: Any, /, *args: Any, **kwargs: Any) -> Any:
     return job(ctx, *args, **kwargs)
 
 
-def _quieten_timeout(record: Any) -> bool:
-    if record.exc_info and record.args[1:] and record.args[1] in _timed_out:
-        _timed_out.remove(record.args[1])
+def _quieten_kill(record: Any) -> bool:
+    if record.exc_info and record.args[1:] and record.args[1] in _killed:
+        _killed.remove(record.args[1])
         mark_as_echo(record)
     return True
 
@@ -130,13 +134,11 @@ def _unmonitored(coroutine: Any) -> Any:
 
 
 class _ArqRun(Run):
-    time_limits = (asyncio.CancelledError,)
-
     def __init__(self, worker: Any, function: Any, ctx: Any, /, *args: Any, **kwargs: Any) -> None:
         super().__init__(function.coroutine, function.name, ctx["job_id"], args, kwargs)
         self._worker, self._ctx, self._attempt = worker, ctx, ctx["job_try"]
         self.defaults, self.can_wake = ctx[_DEFAULTS], _WAKER in vars(worker)
-        budget = worker.max_tries if function.max_tries is None else function.max_tries
+        budget = _budget(worker, function)
         self._budget, self._is_last, self._declared = budget, ctx["job_try"] >= budget, function
 
     @property
@@ -187,27 +189,37 @@ class _ArqRun(Run):
     def has_retries(self, error: BaseException) -> bool:
         return bool(self._budget > 1)
 
-    def will_rerun(self, error: BaseException) -> bool:
-        if not isinstance(error, asyncio.CancelledError):
-            return self.ran_out(error) and self._worker.retry_jobs and not self._is_last
-        # arq cancels a job when it times out, and also when the worker stops or a user aborts it.
+    async def will_rerun(self, error: BaseException) -> bool:
+        if self.ran_out(error) and self._is_last:  # arq will end it as it does one that was killed
+            await self._worker.pool.set(_ran_out_key(self.id), 1, ex=_DAY + _deferral(error))
+        is_signal = self.ran_out(error) or self.why_killed(error) == _STOPPED
+        return is_signal and self._worker.retry_jobs and not self._is_last
+
+    def why_killed(self, error: BaseException) -> str | None:
+        """arq cancels a job when it times out, when the worker stops, and when a user aborts it."""
+        if not isinstance(error, asyncio.CancelledError) or self.id in self._worker.aborting_tasks:
+            return None
         function = self._declared
         timeout = self._worker.job_timeout_s if function.timeout_s is None else function.timeout_s
-        if timeout is None or time.monotonic() - self._ctx[_STARTED] < timeout - 0.01:
-            return True
-        if self.defaults.cover(self.function):
-            _timed_out.append(
-                self.name if hasattr(function, "next_run") else f"{self.id}:{self.name}"
-            )
-        return False
+        is_late = timeout is not None and time.monotonic() - self._ctx[_STARTED] >= timeout - 0.01
+        return "it ran past its time limit" if is_late else _STOPPED
 
     def ran_out(self, error: BaseException) -> bool:
         return isinstance(error, (Retry, RetryJob))
 
     async def leave(self, error: BaseException, ask: bool) -> Any:
+        if why := self.why_killed(error):
+            if why == _STOPPED and self._worker.retry_jobs:
+                return error  # on its last try too: the worker that ends it reports it
+            is_cron = hasattr(self._declared, "next_run")
+            _killed.append(self.name if is_cron else f"{self.id}:{self.name}")
         if self._is_last or not ask:
             return None
         return await self.retry(error, _BACKOFF.after(self._attempt, error), None)
+
+
+def _deferral(retry: BaseException) -> int:
+    return int((getattr(retry, "defer_score", None) or 0) / 1000)
 
 
 async def _later(
@@ -236,7 +248,28 @@ async def _finish_failed_job(worker: Any, job_id: str, result: bytes | None) -> 
             function = _unmonitored(getattr(worker.functions.declared.get(name), "coroutine", None))
             # Its arguments have expired too, so only an upstream with a fixed name is found.
             report_expired(name, int(attempts), job_id, function)
+    with log_and_suppress("looking for a killed job"):
+        await _report_if_killed(worker, job_id)
     await type(worker).finish_failed_job(worker, job_id, result)
+
+
+async def _report_if_killed(worker: Any, job_id: str) -> None:
+    """A job that is past its last try, and never asked for another, did not live to end it."""
+    keys = job_key_prefix + job_id, retry_key_prefix + job_id, _ran_out_key(job_id)
+    stored, tries, ran_out = await worker.pool.mget(keys)
+    if ran_out:
+        await worker.pool.delete(_ran_out_key(job_id))
+    elif stored:
+        with suppress(SerializationError, KeyError):  # arq has logged these
+            name = deserialize_job(stored, deserializer=worker.job_deserializer).function
+            function, runs = worker.functions.declared[name], int(tries) - 1
+            has_rules = worker.ctx[_DEFAULTS].cover(_unmonitored(function.coroutine))
+            if has_rules and runs >= _budget(worker, function):
+                report_killed(name, job_id, runs, "its worker ended during its last try")
+
+
+def _budget(worker: Any, function: Any) -> int:
+    return int(worker.max_tries if function.max_tries is None else function.max_tries)
 
 
 async def _put_back(worker: Any, name: str, ctx: Any, /, *args: Any, **kwargs: Any) -> None:
@@ -265,6 +298,10 @@ def _key(what: str, ctx: Any) -> str:
 def _waiting_key(job_id: str | None) -> str:
     # Without the time, which is gone once the job has expired.
     return f"{_KEY}:waiting:{job_id}"
+
+
+def _ran_out_key(job_id: str | None) -> str:
+    return f"{_KEY}:ran_out:{job_id}"
 
 
 async def _life_left(worker: Any, ctx: Any) -> float | None:

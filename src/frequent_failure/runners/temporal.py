@@ -1,12 +1,21 @@
 """Temporal's activities: `Worker(..., interceptors=[install()])`."""
 
+import asyncio
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from temporalio import activity, exceptions
+from temporalio import activity, exceptions, workflow
 from temporalio.common import RetryPolicy
+from temporalio.converter import PayloadConverter
 from temporalio.exceptions import ApplicationError
-from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
+from temporalio.worker import (
+    ActivityInboundInterceptor,
+    ExecuteActivityInput,
+    Interceptor,
+    StartLocalActivityInput,
+    WorkflowInboundInterceptor,
+    WorkflowOutboundInterceptor,
+)
 
 from . import Default, Defaults, Run, discard_reason, require, supervise
 
@@ -14,6 +23,8 @@ __all__ = ["install"]
 
 # The server decides a little later than we do. When in doubt, report.
 _MARGIN = timedelta(seconds=0.25)
+#: The header of a local activity: when its workflow first asked for it.
+_SCHEDULED = "frequent_failure_scheduled"
 
 
 def install(*, default: Default = None) -> Interceptor:
@@ -28,6 +39,22 @@ class _Interceptor(Interceptor):
 
     def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
         return _Inbound(next, self._defaults)
+
+    def workflow_interceptor_class(self, input: object) -> type[WorkflowInboundInterceptor]:
+        return _InWorkflow
+
+
+class _InWorkflow(WorkflowInboundInterceptor):
+    def init(self, outbound: WorkflowOutboundInterceptor) -> None:
+        super().init(_FromWorkflow(outbound))
+
+
+class _FromWorkflow(WorkflowOutboundInterceptor):
+    def start_local_activity(self, input: StartLocalActivityInput) -> Any:
+        """After a long backoff its `scheduled_time` starts afresh, though its deadline does not."""
+        now = PayloadConverter.default.to_payload(workflow.time())
+        input.headers = {**input.headers, _SCHEDULED: now}
+        return super().start_local_activity(input)
 
 
 class _Inbound(ActivityInboundInterceptor):
@@ -46,6 +73,7 @@ class _Attempt(Run):
         name = f"{info.workflow_id}/{info.activity_id}"
         super().__init__(input.fn, info.activity_type, name, tuple(input.args), {})
         self._policy = info.retry_policy or RetryPolicy()
+        self._scheduled = input.headers.get(_SCHEDULED)
         self.defaults, self.max_attempts = defaults, self._policy.maximum_attempts or None
 
     def count(self) -> int:
@@ -60,7 +88,10 @@ class _Attempt(Run):
         return signal if self.will_rerun(signal) else None
 
     def stop(self, error: BaseException) -> BaseException | None:
-        return None if self._is_last else _like(error, str(error), non_retryable=True)
+        # A workflow is given a local activity's final error bare, where it expects a timeout.
+        if self._is_last or (self._info.is_local and not self.will_rerun(error)):
+            return None
+        return _like(error, str(error), non_retryable=True)
 
     def discard(self, error: BaseException) -> BaseException:
         benign = exceptions.ApplicationErrorCategory.BENIGN
@@ -72,13 +103,32 @@ class _Attempt(Run):
             policy.non_retryable_error_types or ()
         ):
             return False
-        if self._is_last:
+        ended = activity.cancellation_details()
+        if self._is_last or (ended and ended.cancel_requested):
             return False
         if not info.schedule_to_close_timeout:
             return True
         wait = getattr(error, "next_retry_delay", None) or self._backoff()
-        deadline = info.scheduled_time + info.schedule_to_close_timeout
+        deadline = self._first_scheduled + info.schedule_to_close_timeout
         return datetime.now(UTC) + wait + _MARGIN < deadline
+
+    def why_killed(self, error: BaseException) -> str | None:
+        ended, info = activity.cancellation_details(), self._info
+        if not (ended and isinstance(error, (asyncio.CancelledError, exceptions.CancelledError))):
+            return None
+        if ended.worker_shutdown:
+            return "its worker was stopped"
+        # The server says only that it knows the activity no more, as when its workflow has ended.
+        limit = info.start_to_close_timeout
+        is_late = limit and datetime.now(UTC) + _MARGIN >= info.started_time + limit
+        is_timeout = ended.timed_out or (ended.not_found and is_late)
+        return "it ran past its time limit" if is_timeout else None
+
+    @property
+    def _first_scheduled(self) -> datetime:
+        if self._scheduled is None:
+            return self._info.scheduled_time
+        return datetime.fromtimestamp(PayloadConverter.default.from_payload(self._scheduled), UTC)
 
     @property
     def _is_last(self) -> bool:

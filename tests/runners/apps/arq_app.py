@@ -27,7 +27,7 @@ class Settings:
     queue_name = "critical" if "critical" in jobs.FLAGS else "arq:queue"
     on_job_start = theirs
     poll_delay = 0.05
-    max_jobs = 1
+    max_jobs = 2 if "wide" in jobs.FLAGS else 1
 
 
 def declare(name, spec):

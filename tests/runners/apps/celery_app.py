@@ -51,6 +51,10 @@ if "topic" in jobs.FLAGS:
     app.conf.task_queues = [Queue(name, topic, f"{name}.#") for name in ("first", "celery")]
     app.conf.update(task_default_exchange="tasks", task_default_exchange_type="topic")
     app.conf.task_routes = {"*": {"queue": "celery", "routing_key": "celery.job"}}
+if "late" in jobs.FLAGS:
+    app.conf.update(task_acks_late=True, task_reject_on_worker_lost=True)
+if "requeue" in jobs.FLAGS:
+    app.conf.task_acks_on_failure_or_timeout = False
 if "spawn" in jobs.FLAGS:
     app.conf.worker_pool_start_method = "spawn"
 if "fifo" in jobs.FLAGS:

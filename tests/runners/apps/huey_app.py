@@ -17,6 +17,8 @@ huey.store_intermediate_errors = False
 huey.pre_execute("theirs")(lambda task: jobs.hit(f"theirs-{task.args[0]}"))
 huey.pre_execute("saw")(lambda task: jobs.saw(huey._registry.create_message(task)))
 tasks = {}
+if "requeue" in jobs.FLAGS:  # as Huey's manual advises
+    huey.signal("interrupted")(lambda signal, task: huey.enqueue(task))
 
 
 def declare(name, spec):

@@ -12,6 +12,7 @@ import sys
 import time
 from typing import Any, NamedTuple
 
+import redis
 import requests
 import sentry_sdk
 from sentry_sdk.integrations.logging import LoggingIntegration
@@ -23,6 +24,7 @@ from frequent_failure import (
     discard_on,
     http_status,
     no_default,
+    not_sent,
     retry_on,
     transient,
 )
@@ -39,7 +41,9 @@ KEEP = {"keep_unknown": json.loads(os.environ["KEEP"])} if "KEEP" in os.environ 
 if "dead" in FLAGS:
     KEEP["dead_queue"] = "critical"
 if "default" in FLAGS:
-    KEEP["default"] = [retry_on(http_status(429), attempts=6, wait=0), transient]
+    KEEP["default"] = [retry_on(http_status(429, 502), attempts=6, wait=0), transient]
+if "quiet" in FLAGS:
+    KEEP["default"] = transient
 ENDLESS = 10_000
 
 if "hurry" in FLAGS:
@@ -97,8 +101,6 @@ def hit(key, script="200"):
 def saw(message):
     """Each app's own hook passes on the message that its worker was given."""
     if "watched" in FLAGS:
-        import redis
-
         redis.Redis.from_url(REDIS).rpush("saw", json.dumps(message, default=repr))
 
 
@@ -112,8 +114,6 @@ async def tell_async(job, error):
 
 def sabotage(key, script):
     """Leave Redis unable to take a write, and then fail."""
-    import redis
-
     redis.Redis.from_url(REDIS).config_set("maxmemory", 1)
     hit(key, script)
 
@@ -145,14 +145,28 @@ def abandon(key, script):
             raise CONTROL[1]() from None
 
 
-def hang(key, script):
+def has_leave(key):
+    """Tell the test which process runs this job, and ask whether it may end."""
+    client = redis.Redis.from_url(REDIS)
+    client.hset("pids", key, os.getpid())
+    return client.exists("go")
+
+
+def linger(key, script):
     hit(key)
-    while True:
-        time.sleep(0.05)
+    while not has_leave(key):
+        time.sleep(0.1)
+
+
+async def linger_async(key, script):
+    hit(key)
+    while not has_leave(key):
+        await asyncio.sleep(0.1)
 
 
 def crash(key, script):
-    hit(key)
+    """On each run that the script does not make fail first."""
+    hit(key, script)
     os.kill(os.getpid(), signal.SIGKILL)
 
 
@@ -180,14 +194,15 @@ class Spec(NamedTuple):
     time_limit: Any = None
 
     def function(self, name, module, must_be_async=False, skip=0):
-        body, sleep = self.body, self.body is hang and asyncio.sleep
+        # A loop cannot cancel what blocks it.
+        body, awaited = self.body, self.body is linger and linger_async
 
         def job(*args):
             return body(*args[skip:])
 
         async def async_job(*args):
-            if sleep:  # a loop cannot time out what blocks it
-                await sleep(60)
+            if awaited:
+                return await awaited(*args[skip:])
             return body(*args[skip:])
 
         function = async_job if must_be_async or self.is_async else job
@@ -226,12 +241,19 @@ JOBS = {
     "one_run": Spec([transient(upstream=its_own)], budget=1),
     "two_runs": Spec([transient(upstream=its_own)], budget=2),
     "retries_itself": Spec([], only=requests.HTTPError),
+    "charges": Spec([retry_on(not_sent, wait=0)], budget=1),
+    "asks_once": Spec([transient], budget=1, body=steer),
     "asks_itself": Spec([], body=steer),
     "helper_gives_up": Spec([retry_on(attempts=3, wait=0)], body=use_helpers),
     "captures": Spec([transient], body=captures),
     "abandons": Spec([transient], budget=1, body=abandon),
-    "hangs": Spec([transient], budget=1, body=hang, time_limit=1),
-    "crashes": Spec([transient], budget=1, body=crash),
+    "lingers": Spec([transient], budget=2, body=linger),
+    "lingers_once": Spec([transient], budget=1, body=linger),
+    "lingers_bare": Spec([], budget=1, body=linger),
+    "hangs": Spec([transient], budget=2, body=linger, time_limit=1),
+    "crashes": Spec([transient], budget=2, body=crash),
+    "crashes_on_policy": Spec([retry_on(attempts=3, wait=0)], budget=1, body=crash),
+    "crashes_bare": Spec([], budget=1, body=crash),
     "depends": Spec(
         [retry_on(attempts=3, wait=1.5, upstream=Upstream("payments", alert_after=2))], budget=1
     ),

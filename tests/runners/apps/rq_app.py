@@ -72,4 +72,5 @@ if __name__ == "__main__":
         send_as_beat=send_as_beat,
         send_chain=send_chain,
         record=record,
+        clean_up=queue.started_job_registry.cleanup,
     )

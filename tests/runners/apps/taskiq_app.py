@@ -44,7 +44,8 @@ broker.with_result_backend(RedisAsyncResultBackend(jobs.REDIS))
 
 def declare(name, spec):
     options = {"types_of_exceptions": [spec.only]} if spec.only else {}
-    function = spec.function(name, sys.modules[__name__])
+    options |= {"timeout": spec.time_limit} if spec.time_limit else {}
+    function = spec.function(name, sys.modules[__name__], must_be_async=spec.body is jobs.linger)
     globals()[name] = broker.task(name, retry_on_error=True, max_retries=spec.budget, **options)(
         function
     )

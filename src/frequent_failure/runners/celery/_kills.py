@@ -11,12 +11,20 @@ from celery import signals
 from celery.exceptions import TimeLimitExceeded, WorkerLostError
 from celery.utils.imports import symbol_by_name
 
-from .. import mark_as_echo, report_killed
+from .. import Defaults, KilledRuns, mark_as_echo, report_killed
 from ._dead import park
-from ._run import Discarded
+from ._run import Discarded, max_retries
 
-_ending: ContextVar[Any] = ContextVar("frequent_failure.celery", default=None)
+_killed: ContextVar[Any] = ContextVar("frequent_failure.celery", default=None)
 _killed_pids: deque[int] = deque(maxlen=100)
+
+#: The options of a task under which Celery does not run it again after a kill.
+_FINAL = {
+    "reject_on_worker_lost": False,
+    "retry_on_worker_lost": False,
+    "acks_on_timeout": True,
+    "acks_on_failure_or_timeout": True,
+}
 
 
 def watch(tasks: Iterable[Any]) -> None:
@@ -24,54 +32,116 @@ def watch(tasks: Iterable[Any]) -> None:
         if not issubclass(theirs := symbol_by_name(task.Request), _Watched):
             task.Request = type("Request", (_Watched, theirs), {})
     signals.task_failure.connect(_on_failure)
-    logging.getLogger("celery.worker.request").addFilter(_quieten_request)
+    for name in ("celery.worker.request", "celery.backends.base", "celery.backends.redis"):
+        logging.getLogger(name).addFilter(_quieten_request)
     logging.getLogger("multiprocessing").addFilter(_quieten_pool)
 
 
 class _Watched:
     task: Any
-    is_reported = False
+    has_failed = _is_requeued = _is_settled = False
+    _retries_in_message = _earlier_kills = 0
+
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._retries_in_message = self.request_dict.get("retries") or 0
+        # SQS does not say whether it has delivered a message before.
+        is_repeat = (
+            self.delivery_info.get("redelivered") or "sqs_message" in self.message.delivery_info
+        )
+        if is_repeat and self.task.acks_late and self.task._has_rules():
+            self._earlier_kills = self._killed_runs.get()
+            if self._budget is not None:  # a killed run is a run, so the task counts on from it
+                self.request_dict["retries"] = self._run - 1
 
     def on_timeout(self: Any, soft: bool, timeout: float) -> None:
-        with self._ending(timed_out=not soft):
+        with self._killed_if(not soft, "it ran past its hard time limit", has_failed=True):
             super().on_timeout(soft, timeout)  # type: ignore[misc]
 
     def on_failure(self: Any, exc_info: Any, *args: Any, **kwargs: Any) -> Any:
         error = getattr(exc_info.exception, "exc", exc_info.exception)
         if isinstance(error, Discarded):  # or a monitor would show it as running for ever
             self.send_event("task-revoked", terminated=False, signum=None, expired=False)
-        with self._ending(timed_out=isinstance(error, TimeLimitExceeded)):
+        is_timeout = isinstance(error, TimeLimitExceeded)
+        is_lost = isinstance(error, (WorkerLostError, SystemExit, KeyboardInterrupt))
+        why = "it ran past its hard time limit" if is_timeout else f"its process ended: {error}"
+        with self._killed_if(is_timeout or is_lost, why, has_failed=is_timeout):
             return super().on_failure(exc_info, *args, **kwargs)  # type: ignore[misc]
 
+    def cancel(self: Any, *args: Any, **kwargs: Any) -> None:
+        """As in a cold shutdown. The broker has the task back unless it was acknowledged."""
+        super().cancel(*args, **kwargs)  # type: ignore[misc]
+        if self.acknowledged and self.task._has_rules():
+            self._settle("its worker was stopped")
+
+    def reject(self, requeue: bool = False) -> None:
+        self._is_requeued = requeue
+        super().reject(requeue)  # type: ignore[misc]
+
     @contextmanager
-    def _ending(self: Any, timed_out: bool) -> Iterator[None]:
-        task = self.task
-        is_acked = getattr(task, "acks_on_timeout", task.acks_on_failure_or_timeout)
-        if timed_out and (is_acked or not task.acks_late):  # or else the broker has it back
-            self.report("it ran past its hard time limit")
-        token = _ending.set(self)
-        try:
+    def _killed_if(self: Any, is_killed: bool, why: str, has_failed: bool) -> Iterator[None]:
+        """Around Celery's own handling, which shows whether the task will run again."""
+        if not (is_killed and self.task._has_rules()):
             yield
+            return
+        is_last = self._budget is not None and self._run >= self._budget
+        token = _killed.set(self)
+        try:
+            with _options(self.task, _FINAL if is_last else {}):
+                yield
         finally:
-            _ending.reset(token)
-
-    def report(self: Any, why: str) -> None:
-        if not self.is_reported and self.task._has_rules():
-            self.is_reported = True
-            park(self.task, self._context)
+            _killed.reset(token)
             _killed_pids.append(self.worker_pid)
-            report_killed(self.name, self.id, self.request_dict.get("retries", 0) + 1, why)
+            if has_failed or self.has_failed or self._is_requeued:
+                self._settle(why)
+
+    def _settle(self: Any, why: str) -> None:
+        if self._is_settled:
+            return
+        self._is_settled = True
+        if self._is_requeued:
+            self._killed_runs.set(self._earlier_kills + 1)
+        else:
+            park(self.task, self._context)
+        facts = {"will_rerun": self._is_requeued, "function": self.task._job_function}
+        report_killed(self.name, self.id, self._run, why, **facts)
+
+    @property
+    def _run(self) -> int:
+        return self._retries_in_message + self._earlier_kills + 1
+
+    @property
+    def _killed_runs(self: Any) -> KilledRuns:
+        return KilledRuns(f"{self.id} {self._retries_in_message}")
+
+    @property
+    def _budget(self) -> int | None:
+        task, limit = self.task, max_retries(self.task)
+        defaults: Defaults = task._frequent_failure._frequent_failure.defaults
+        return defaults.budget(task._job_function, None if limit is None else limit + 1)
 
 
-def _on_failure(exception: BaseException, **_: Any) -> None:
+@contextmanager
+def _options(task: Any, options: dict[str, Any]) -> Iterator[None]:
+    """For one request. The main process deals with one at a time."""
+    before = {name: vars(task)[name] for name in options if name in vars(task)}
+    vars(task).update(options)
+    try:
+        yield
+    finally:
+        for name in options:
+            del vars(task)[name]
+        vars(task).update(before)
+
+
+def _on_failure(**_: Any) -> None:
     """Celery sends this for a lost process only if the task will not run again."""
-    if isinstance(exception, WorkerLostError) and (request := _ending.get()):
-        request.report(str(exception))
+    if request := _killed.get():
+        request.has_failed = True
 
 
 def _quieten_request(record: logging.LogRecord) -> bool:
-    request = _ending.get()
-    return mark_as_echo(record) if request and request.is_reported else True
+    return mark_as_echo(record) if _killed.get() else True
 
 
 def _has_rules(request: Any) -> bool:

@@ -18,6 +18,11 @@ def _listed(task: Task, option: str) -> tuple[type, ...]:
     return tuple(getattr(task, option, ()))
 
 
+def max_retries(task: Task) -> Any:
+    limit = getattr(task, "retry_kwargs", {}).get("max_retries", task.max_retries)
+    return getattr(task, "override_max_retries", limit)
+
+
 class Discarded(Ignore):  # type: ignore[misc]
     """The worker's main process knows it from an `Ignore` of the task's own."""
 
@@ -96,9 +101,7 @@ class CeleryRun(Run):
 
     @property
     def _limit(self) -> Any:
-        task = self._task
-        limit = getattr(task, "retry_kwargs", {}).get("max_retries", task.max_retries)
-        return getattr(task, "override_max_retries", limit)
+        return max_retries(self._task)
 
     def _retry_options(self) -> dict[str, Any]:
         """What `autoretry_for` would pass to `task.retry`."""

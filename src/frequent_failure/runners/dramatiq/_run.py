@@ -14,7 +14,14 @@ from typing import Any
 
 from dramatiq.asyncio import get_event_loop_thread
 from dramatiq.errors import Retry
-from dramatiq.middleware import AgeLimit, Callbacks, Retries, SkipMessage, TimeLimitExceeded
+from dramatiq.middleware import (
+    AgeLimit,
+    Callbacks,
+    Retries,
+    Shutdown,
+    SkipMessage,
+    TimeLimitExceeded,
+)
 
 from ... import FrequentFailureError
 from .. import Run, UpstreamDownError, for_filter, log_and_suppress
@@ -93,6 +100,11 @@ class DramatiqRun(Run):
 
     def will_rerun(self, error: BaseException) -> bool:
         return self._is_retried(error, self.count() - 1)
+
+    def why_killed(self, error: BaseException) -> str | None:
+        return (
+            "its worker was stopped" if isinstance(error, Shutdown) else super().why_killed(error)
+        )
 
     def ran_out(self, error: BaseException) -> bool:
         return isinstance(error, Retry)

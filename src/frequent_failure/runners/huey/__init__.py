@@ -30,6 +30,7 @@ from .. import (
 )
 from . import _counts
 from ._counts import RUNS, WAITS
+from ._kills import Kills, note_a_copy
 from ._unknown import UnknownTask, admit_unknown_tasks, put_back
 from ._waking import ScheduleWaker
 
@@ -60,6 +61,7 @@ def install(
     huey._frequent_failure = UnknownJobs(keep_unknown)
     if first:
         huey._frequent_failure_waker = None
+        huey._frequent_failure_kills = Kills(huey)
         _supervise_tasks(huey)
         huey.signal(signals.SIGNAL_RETRYING, *_DROPPED)(functools.partial(_on_signal, huey))
         _watch_executions(huey)
@@ -70,6 +72,7 @@ def install(
 
 def _on_startup(huey: Huey) -> None:
     """Called in each of the consumer's workers, which may be threads or processes."""
+    huey._frequent_failure_kills.take_over()
     if isinstance(huey.storage, RedisStorage):
         offer_redis(lambda: huey.storage.pool)
         with _starting, log_and_suppress("setting up the waking of held jobs"):
@@ -114,6 +117,7 @@ def _supervise(huey: Huey, task_class: Any) -> None:
 
     def start(task: Task) -> Run:
         task._frequent_failure = run = _HueyRun(function, name, huey, task)
+        huey._frequent_failure_kills.note_the_start(run)
         return run
 
     task_class.execute = supervise(task_class.execute, start)
@@ -144,6 +148,8 @@ class _HueyRun(Run):
     def __init__(self, function: Any, name: str, huey: Huey, task: Task) -> None:
         super().__init__(function, name, task.id, task.args, task.kwargs)
         self._huey, self._task, self.defaults = huey, task, huey._frequent_failure_defaults
+        # Its storage hands it out again once its lease runs out.
+        self.is_leased = bool(getattr(huey.storage, "task_leases", False) and task.retries)
         self.can_wake = huey._frequent_failure_waker is not None
 
     def count(self) -> int:
@@ -219,6 +225,7 @@ def _watch_executions(huey: Huey) -> None:
                 run.retry_was_lost(fault)
             raise
         finally:
+            huey._frequent_failure_kills.note_the_end()
             run = task.__dict__.pop("_frequent_failure", None)
             if run is not None and (is_counted or run.is_counted) and not run.goes_on:
                 with log_and_suppress("forgetting a task's runs"):
@@ -244,7 +251,9 @@ def _keep_the_schedule(huey: Huey) -> None:
 
     def enqueue(task: Any) -> Any:
         if not vars(task).pop("_was_scheduled", False):
-            return original_enqueue(task)
+            result = original_enqueue(task)
+            note_a_copy(task)
+            return result
         try:
             return persistently(lambda: original_enqueue(task))
         except Exception:

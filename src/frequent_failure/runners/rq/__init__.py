@@ -6,7 +6,6 @@ Sentry does. Subclasses of `Worker`, `Queue` and `Job` stay in force.
 
 import functools
 import inspect
-import mmap
 from collections.abc import Callable
 from typing import Any
 
@@ -25,24 +24,21 @@ from .. import (
     mark_installed,
     offer_redis,
     report_expired,
-    report_killed,
     require,
     supervise,
 )
-from . import _scheduler
+from . import _kills, _scheduler
 from ._failures import ON_FAILURE
 from ._later import has_expired
 from ._notes import RUNS
-from ._run import RqRun, name_of
+from ._run import RqRun
 
 __all__ = ["install"]
 
 _NEEDS = (
     *("work", "_start_scheduler", "perform_job", "cleanup_execution", "handle_execution_ended"),
-    *("handle_exception", "handle_job_failure", "handle_work_horse_killed"),
+    *("handle_exception", "handle_job_failure", "handle_work_horse_killed", "clean_registries"),
 )
-# The work horse tells its worker, which must not import jobs to find out.
-_runs_a_decorated_job: Any = bytearray(1)
 
 
 def install(*, default: Default = None, keep_unknown: Duration | None = KEEP_UNKNOWN) -> None:
@@ -56,7 +52,8 @@ def install(*, default: Default = None, keep_unknown: Duration | None = KEEP_UNK
         _patch(Worker, "_start_scheduler", _scheduler.start)
         _patch(RQScheduler, "work", _scheduler.work)
         _patch(Worker, "perform_job", _perform_job)
-        _patch(Worker, "handle_work_horse_killed", _on_horse_killed)
+        _patch(Worker, "handle_work_horse_killed", _kills.on_horse_killed)
+        _patch(Worker, "clean_registries", _kills.report_abandoned)
         _patch(Queue, "run_job", _run_in_place)
 
 
@@ -78,8 +75,6 @@ def _work(original: Any, *args: Any, **kwargs: Any) -> Any:
     offer_redis(lambda: worker.connection.connection_pool, f"{prefix}:" * (prefix != "rq"))
     if _scheduler.prepare(worker, call.arguments.get("burst", False)):
         call.arguments["with_scheduler"] = True  # without one a delayed retry never runs
-    global _runs_a_decorated_job
-    _runs_a_decorated_job = mmap.mmap(-1, 1)
     return original(*call.args, **call.kwargs)
 
 
@@ -103,17 +98,7 @@ def _perform_job(original: Any, worker: Any, job: Any, *args: Any, **kwargs: Any
         raise
     finally:
         vars(job).pop("_frequent_failure", None)
-        _runs_a_decorated_job[0] = False
-
-
-def _on_horse_killed(
-    original: Any, worker: Any, job: Any, pid: Any, status: Any, *rest: Any
-) -> Any:
-    if _runs_a_decorated_job[0] and not job.should_retry:
-        why = f"its work horse ended with the wait status {status}"
-        report_killed(name_of(job), job.id, job.meta.get(RUNS, 0) + 1, why)
-    _runs_a_decorated_job[0] = False
-    return original(worker, job, pid, status, *rest)
+        _kills.note_the_end(job)
 
 
 def _run_in_place(original: Any, queue: Any, job: Any) -> Any:
@@ -143,7 +128,8 @@ def _start(job: Any, perform: Any, retries: bool) -> Run | None:
         run = job._frequent_failure = RqRun(job, retries)
     except DeserializationError:  # `perform` is about to meet the same error
         return None
-    _runs_a_decorated_job[0] = run.defaults.cover(run.function)
+    if retries and run.defaults.cover(run.function):
+        _kills.note_the_start(job, run)
     return run
 
 

@@ -7,8 +7,10 @@ import logging
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from traceback import walk_tb
 from typing import Any
 
+import sentry_sdk
 import taskiq
 from taskiq import (
     AsyncBroker,
@@ -37,6 +39,7 @@ from .. import (
     mark_installed,
     offer_redis,
     queues_of,
+    report_killed,
     require,
 )
 from ._later import Later
@@ -46,6 +49,7 @@ from ._redis import OnRedis
 __all__ = ["install"]
 
 _RETRIERS = (SimpleRetryMiddleware, getattr(taskiq, "SmartRetryMiddleware", SimpleRetryMiddleware))
+_AROUND_A_TASK = {"anyio", "asyncio", "contextlib", "taskiq"}
 _REQUEUES = "X-Taskiq-requeue"  # the label in which `Context.requeue` counts
 
 
@@ -106,6 +110,8 @@ class _Middleware(TaskiqMiddleware):
     def __init__(self, broker: Any) -> None:
         super().__init__()
         self.later = later_for(broker)
+        #: The runs in progress, if the broker will not hand them out again.
+        self._at_risk: dict[Any, _TaskiqRun] | None = None
         # An unknown task is dropped before any middleware runs, so we listen first.
         broker.listen = functools.partial(self._listen, broker.listen)
 
@@ -120,13 +126,22 @@ class _Middleware(TaskiqMiddleware):
 
     async def shutdown(self) -> None:
         await self.later.finish()
+        if self._at_risk:
+            await asyncio.wait(self._at_risk, timeout=0.1)  # one on a thread has ended by now
+            for run in self._at_risk.values():
+                if self.defaults.cover(run.function) and not run.sent_again:
+                    report_killed(run.name, run.id, run.count(), "its worker was stopped")
+            sentry_sdk.flush()  # a worker's process skips the SDK's own
 
     async def pre_execute(self, message: TaskiqMessage) -> TaskiqMessage:
         if self._seen != len(self.broker.middlewares):  # some may be added after `install`
             self._seen = len(self.broker.middlewares)
             for retrier in _retriers(self.broker):
                 retrier.on_error = functools.partial(_unless_ours, retrier)
-        Supervision(_TaskiqRun(self, message)).__enter__()
+        Supervision(run := _TaskiqRun(self, message)).__enter__()
+        if (at_risk := self._at_risk) is not None and (task := asyncio.current_task()):
+            at_risk[task] = run
+            task.add_done_callback(lambda done: at_risk.pop(done, None))
         return message
 
     async def on_error(self, message: TaskiqMessage, result: Any, exception: BaseException) -> None:
@@ -158,6 +173,8 @@ class _Middleware(TaskiqMiddleware):
             async for delivery in deliveries:
                 message = None if broadcasts else self._unless_ready(delivery)
                 if message is None:
+                    if self._at_risk is None and isinstance(delivery, bytes):
+                        self._at_risk = {}
                     yield delivery
                     continue
                 put_back = self._wait_on if _wait_left(message) else self._put_back
@@ -293,6 +310,14 @@ class _TaskiqRun(Run):
 
     def will_rerun(self, error: BaseException) -> bool:
         return self.sent_again or self.message.labels.get(_REQUEUES) != self._requeues_before
+
+    def why_killed(self, error: BaseException) -> str | None:
+        """`timeout=` raises the builtin error, from outside the task."""
+        if not (isinstance(error, TimeoutError) and "timeout" in self.message.labels):
+            return None
+        modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__))
+        is_outside = all(name.partition(".")[0] in _AROUND_A_TASK for name in modules)
+        return "it ran past its time limit" if is_outside else None
 
     def discard(self, error: BaseException) -> Any:
         return error  # stored as an error, so that a pipeline stops here
