@@ -51,8 +51,9 @@ def _renew_transport() -> None:
     would wake a thread that is not there. Nor may the two share a connection."""
     with log_and_suppress("renewing Sentry's transport"):
         transport: Any = (active := client()) and active.transport
-        if hasattr(worker := getattr(transport, "_worker", None), "_thread"):
-            transport._worker = type(worker)(active.options["transport_queue_size"])
+        worker: Any = getattr(transport, "_worker", None)
+        if hasattr(worker, "_thread"):
+            transport._worker = worker.__class__(active.options["transport_queue_size"])
             transport._pool = transport._make_pool()
 
 
