@@ -15,5 +15,5 @@ $uv venv --quiet --clear --python .venv .tools/floors
 $uv pip install --quiet --python .tools/floors --editable . --group floors
 cd tests/runners
 ../../.tools/floors/bin/pytest -q -n 6 test_contract.py test_unknown_jobs.py test_outages.py \
-    test_defaults.py test_removal.py test_temporal.py \
+    test_defaults.py test_removal.py test_temporal.py test_kills.py \
     -k 'not (sdk2 or sqs or quorum or rabbitmq or sentinel)'

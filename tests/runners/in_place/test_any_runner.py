@@ -80,7 +80,7 @@ def test_a_version_that_is_too_old_or_lacks_something_is_refused(app, monkeypatc
     with pytest.raises(RuntimeError, match=r"works with celery 5\.3 to .* which lacks _tasks"):
         celery_adapter.install(app)
     monkeypatch.setattr("importlib.metadata.version", lambda package: "2.4.5")
-    with pytest.raises(RuntimeError, match=r"works with huey 2\.5 to 3\.6, and this is 2\.4\.5"):
+    with pytest.raises(RuntimeError, match=r"works with huey 2\.6 to 3\.6, and this is 2\.4\.5"):
         huey_adapter.install(hueys.MemoryHuey())
 
 

@@ -52,7 +52,7 @@ def install(
 ) -> None:
     """Let the decorators on this instance's tasks see and steer Huey's retries."""
     needs = "_registry._registry", "_get_timestamp", "deserialize_task", "read_schedule"
-    require("huey", "2.5", "3.6", huey, *needs)
+    require("huey", "2.6", "3.6", huey, *needs)
     mark_installed("huey")
     huey._frequent_failure_defaults = Defaults(default)
     for task_class in huey._registry._registry.values():

@@ -43,7 +43,7 @@ _NEEDS = (
 
 def install(*, default: Default = None, keep_unknown: Duration | None = KEEP_UNKNOWN) -> None:
     """Let the decorators on jobs see and steer RQ's retries, in every worker of this process."""
-    require("rq", "2.3", "3.1", Worker, *_NEEDS)
+    require("rq", "2.7", "3.1", Worker, *_NEEDS)
     mark_installed("rq")
     RqRun.defaults = Defaults(default)
     first, RqRun.unknown = RqRun.unknown is None, UnknownJobs(keep_unknown, short_lived=True)
