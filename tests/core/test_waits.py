@@ -107,6 +107,11 @@ NONE_LEFT, RESET = {"X-RateLimit-Remaining": 0}, "X-RateLimit-Reset"
         (429, {**NONE_LEFT, RESET: from_now(600), "Retry-After": 25}, 25),
         (429, {**NONE_LEFT, RESET: from_now(-600)}, 3),
         (429, {**NONE_LEFT, RESET: "never"}, 3),
+        (429, {"X-RateLimit-Remaining": "0.0", RESET: 240}, 240),
+        (429, {"X-RateLimit-Remaining": -1, RESET: 240}, 240),
+        (429, {"X-RateLimit-Remaining": "0, 1999", RESET: "25, 1419704"}, 25),
+        (429, {"Retry-After": 0, RESET: 900}, 3),
+        (429, {"Retry-After": from_now(600)}, 600),
         # These carry the end of an allowance that has not run out.
         (429, {"X-RateLimit-Remaining": 4000, RESET: from_now(600)}, 3),
         (503, {RESET: from_now(600)}, 3),

@@ -230,6 +230,12 @@ def grpc_answer(answer, wire, use):
 for code in set(grpc.StatusCode) - {grpc.StatusCode.OK}:
     transient = code.name in ("UNAVAILABLE", "DEADLINE_EXCEEDED", "RESOURCE_EXHAUSTED")
     add(code.name, transient, GRPC, partial(grpc_answer, lambda c, code=code: c.abort(code, "no")))
+add(
+    "metadata too large",
+    PERMANENT,
+    GRPC,
+    partial(grpc_answer, lambda c: c.set_trailing_metadata([("a", "b" * 99_999)]) or b""),
+)
 add("message too large", PERMANENT, GRPC, partial(grpc_answer, lambda context: bytes(5 << 20)))
 
 # SMTP

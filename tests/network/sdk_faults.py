@@ -69,6 +69,7 @@ for header in ("Stripe-Should-Retry", "x-should-retry"):
 for left, transient in (0, TRANSIENT), (4999, PERMANENT):
     headers = {"X-RateLimit-Remaining": left, "X-RateLimit-Reset": 7}
     add(f"403 with {left} calls left", transient, KEEP_HEADERS, answering(403, **headers))
+add("403 with only a reset", TRANSIENT, KEEP_HEADERS, answering(403, **{"X-RateLimit-Reset": 7}))
 
 
 def with_json(status, **body):
@@ -84,6 +85,7 @@ add("flood wait", TRANSIENT, {"telegram"}, with_json(429, parameters={"retry_aft
 add("chat has moved", PERMANENT, {"telegram"}, with_json(400, parameters={"migrate_to_chat_id": 7}))
 for status in (429, 500, 503):
     add(f"{status} for a token", TRANSIENT, GOOGLE_AUTH, with_json(status, error="unavailable"))
+add("503 page for a token", TRANSIENT, GOOGLE_AUTH, served(reply(http(503, b"<html>"), listen_out)))
 for status in (400, 401, 404):
     add(f"{status} for a token", PERMANENT, GOOGLE_AUTH, with_json(status, error="invalid_grant"))
 

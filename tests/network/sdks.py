@@ -54,6 +54,13 @@ def use_elasticsearch(to):
     elasticsearch.Elasticsearch(to.url, max_retries=0, request_timeout=to.timeout).info()
 
 
+async def use_elasticsearch_async(to):
+    from elasticsearch import AsyncElasticsearch
+
+    async with AsyncElasticsearch(to.url, max_retries=0, request_timeout=to.timeout) as client:
+        await client.info()
+
+
 def use_azure(to):
     from azure.storage.blob import BlobClient
 
@@ -130,6 +137,7 @@ _ALL = {
     "twilio": use_twilio,
     "github": use_github,
     "elasticsearch": use_elasticsearch,
+    "elasticsearch async": use_elasticsearch_async,
     "azure": use_azure,
     "anthropic": use_anthropic,
     "slack_sdk": use_slack,
@@ -141,5 +149,5 @@ _ALL = {
 SDKS = {
     name.replace("google_crc32c", "google.cloud"): use
     for name, use in _ALL.items()
-    if find_spec(name)
+    if find_spec(name.split()[0])
 }

@@ -4,7 +4,14 @@ from frequent_failure import not_sent
 
 #: The server read the request, and answered that it would not act on it.
 TURNED_AWAY = {
-    *("HTTP 429", "403 for a rate limit", "403 with 0 calls left", "flood wait", "503 SlowDown"),
+    *(
+        "HTTP 429",
+        "403 for a rate limit",
+        "403 with 0 calls left",
+        "403 with only a reset",
+        "flood wait",
+        "503 SlowDown",
+    ),
     *("ThrottlingException", "ProvisionedThroughputExceededException", "RESOURCE_EXHAUSTED"),
     "transaction cancelled by ThrottlingError",
     *(f"{code} at {step}" for code in (421, 450) for step in ("greeting", "MAIL", "RCPT", "DATA")),

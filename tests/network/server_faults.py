@@ -1,9 +1,11 @@
 """The rows that need a server which is slow to install or start. `make score` has them."""
 
 import os
+import select
+import socket
 import threading
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pymongo
 import pymysql
@@ -193,6 +195,33 @@ def with_two_copies(client):
     client.shop.orders.with_options(write_concern=pymongo.WriteConcern(2)).insert_one({})
 
 
+def crash_in_a_commit(wire, use):
+    """The commit is stored, but its answer is lost, and the server is gone."""
+    port, is_gone = MongoServer.shared().port, []
+
+    def relay(client):
+        with socket.create_connection(("127.0.0.1", port)) as server:
+            while not is_gone:
+                source = select.select([client, server], [], [])[0][0]
+                data = source.recv(65536)
+                (client if source is server else server).sendall(data)
+                if not data or (
+                    b"commitTransaction" in data and not is_gone.append(server.recv(1))
+                ):
+                    return
+
+    return use(Target(wire, wire.serve(relay)), keep_committing, retryWrites=False)
+
+
+def keep_committing(client):
+    with client.start_session() as session:
+        session.start_transaction()
+        write(client, session=session)
+        with suppress(pymongo.errors.PyMongoError):
+            session.commit_transaction()
+        session.commit_transaction()  # as `with_transaction` does, for two minutes
+
+
 STEPPED_DOWN = {"code": 189, "errmsg": "stepped down"}
 SLOW_COPIES = {"code": 64, "errmsg": "timed out", "errInfo": {"wtimeout": True}}
 for fault, transient, make in (
@@ -202,6 +231,7 @@ for fault, transient, make in (
         PERMANENT,
         batch_that(1, None, writeConcernError=SLOW_COPIES),
     ),
+    ("gone in a commit", TRANSIENT, crash_in_a_commit),
     ("slow copies", TRANSIENT, batch_that(None, writeConcernError=SLOW_COPIES)),
     ("failover in a batch", TRANSIENT, batch_that(None, writeConcernError=STEPPED_DOWN)),
     ("dropped in a batch", TRANSIENT, batch_that(closeConnection=True)),

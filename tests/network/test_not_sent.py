@@ -2,12 +2,17 @@
 
 import asyncio
 import random
+import smtplib
 import socket
 import threading
+import xmlrpc.client
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import aiohttp
 import botocore.config
+import curl_cffi
+import grpc
 import httpx
 import psycopg
 import pytest
@@ -15,7 +20,7 @@ import redis
 import requests
 import tenacity
 import urllib3
-from clients import AWS, CLIENTS, Target, postgres_options, redis_client
+from clients import AWS, CLIENTS, Target, grpc_channel, postgres_options, redis_client
 from faults import HTTP, SHORT, WHOLE_HTTP
 from helpers import call, captured, scripted
 from sdks import SDKS
@@ -223,3 +228,116 @@ def test_an_outsiders_rule_can_say_it(failures, verdict, runs):
     clients.register(kind := type("VendorError", (Exception,), {}), lambda error: verdict)
     captured(retry_on(not_sent, attempts=3)(job := scripted(kind)))
     assert len(job.runs) == runs
+
+
+def keeping_alive(wire):
+    """It answers one request, reads a second on the same connection, and is gone."""
+    listener = wire.enter_context(socket.create_server(("127.0.0.1", 0)))
+
+    def serve():
+        with listener.accept()[0] as connection:
+            reply(http(Connection=None))(connection)
+            connection.recv(65536)
+            listener.shutdown(socket.SHUT_RDWR)
+
+    threading.Thread(target=serve, daemon=True).start()
+    return f"http://127.0.0.1:{listener.getsockname()[1]}/"
+
+
+def twice_with_curl(url):
+    with curl_cffi.Session() as session:
+        session.get(url), session.post(url)
+
+
+async def twice_with_aiohttp(url):
+    async with aiohttp.ClientSession() as session:
+        await (await session.get(url)).read()
+        await session.put(url)
+
+
+@pytest.mark.parametrize("use", [twice_with_curl, twice_with_aiohttp])
+def test_a_refusal_of_a_resend_that_nobody_asked_for_does_not_match(wire, use):
+    error = raised(use, keeping_alive(wire))
+    assert (network.matches(error), not_sent.matches(error)) == (True, False)
+
+
+def test_nor_of_xmlrpcs(wire):
+    error = raised(xmlrpc.client.ServerProxy(Target(wire, crashing(wire)).url).charge)
+    assert (type(error), not_sent.matches(error)) == (ConnectionRefusedError, False)
+
+
+def test_nor_of_a_redis_transaction_that_starts_again(wire):
+    port = crashing(wire, b"EXEC")
+    client = redis.Redis("127.0.0.1", port, protocol=2, driver_info=None, retry=None)
+    error = raised(client.transaction, lambda pipe: (pipe.multi(), pipe.incr("a")), "a")
+    assert ("refused" in str(error), not_sent.matches(error)) == (True, False)
+
+
+def test_nor_a_421_once_the_mail_is_accepted(wire):
+    def behave(line):
+        for answer in ("220", "250", "250", "250", "354", "250", "421"):
+            line.sendall(f"{answer} text\r\n".encode())
+            line.recv(65536)
+
+    def send():
+        with smtplib.SMTP("127.0.0.1", wire.serve(behave), "localhost") as client:
+            client.sendmail("a@example.invalid", ["b@example.invalid"], "hello")
+
+    error = raised(send)
+    assert (error.smtp_code, not_sent.matches(error)) == (421, False)
+
+
+def test_nor_what_a_grpc_server_says_after_it_has_acted(wire):
+    def relay(request, context):
+        error = raised(CLIENTS["grpc"][0], Target(wire, wire.refusing()))
+        context.abort(error.code(), error.details())
+
+    def stream(request, context):
+        yield b""
+        context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "no")
+
+    server = grpc.server(ThreadPoolExecutor(1))
+    methods = {
+        "Relay": grpc.unary_unary_rpc_method_handler(relay),
+        "Stream": grpc.unary_stream_rpc_method_handler(stream),
+    }
+    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("test", methods)])
+    to = Target(wire, server.add_insecure_port("127.0.0.1:0"))
+    server.start()
+    wire.callback(server.stop, None)
+    with grpc_channel(to, grpc) as channel:
+        calls = (
+            channel.unary_unary("/test/Relay"),
+            lambda b: [*channel.unary_stream("/test/Stream")(b)],
+        )
+        errors = [raised(each, b"") for each in calls]
+        assert [(network.matches(e), not_sent.matches(e)) for e in errors] == [(True, False)] * 2
+
+
+class RetryAfter(Exception):
+    retry_after = 5
+
+
+def test_an_error_of_the_applications_counts_as_all_that_it_holds(wire):
+    refusal = raised(requests.post, Target(wire, wire.refusing()).url)
+    hang_up = raised(requests.post, Target(wire, wire.serve(reply(b""))).url)
+    verdicts = {
+        refusal: (True, True),
+        hang_up: (True, False),
+        KeyError(): (False, False),
+        ExceptionGroup("", [refusal, refusal]): (True, True),
+        ExceptionGroup("", [refusal, hang_up]): (True, False),
+    }
+    for cause, expected in verdicts.items():
+        (error := RetryAfter()).__cause__ = cause
+        assert (network.matches(error), not_sent.matches(error)) == expected, repr(cause)
+
+
+@pytest.mark.parametrize("client", [requests, httpx])
+@pytest.mark.parametrize(("first", "matches"), [(303, False), (429, True)])
+def test_so_does_the_response_that_it_holds(wire, client, first, matches):
+    second = Target(wire, wire.serve(reply(http(429)))).url
+    url = Target(wire, wire.serve(reply(http(first, Location=second)))).url
+    options = {"follow_redirects": True} if client is httpx else {}
+    (error := RetryAfter()).response = client.post(url, **options)
+    assert (network.matches(error), not_sent.matches(error)) == (True, matches)

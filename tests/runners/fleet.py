@@ -62,6 +62,8 @@ class Fleet(ExitStack):
     spawn, fifo  Celery's children are spawned, or its queue on SQS is FIFO
     burst        RQ's worker stops once its queue is empty
     policies     RabbitMQ limits each queue's life, length and time to live
+    relaunch     Celery retries a task whose process is lost
+    tardy        Taskiq's jobs end while a middleware shuts down
     quiet        the only default rule is `transient`
     wide         a worker takes two jobs at a time     hasty  and does not wait for them to stop
     late         Celery acknowledges late, and requeues a task whose process is lost

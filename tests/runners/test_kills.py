@@ -122,6 +122,9 @@ def test_a_job_runs_again_or_is_reported_once_as_the_manual_says(set_up, way, ou
             fleet.send("plain", "other")  # Taskiq looks for lost jobs only after a new one
             expected = {"slow": (2, []), **dict(zip(jobs, MEANINGS[outcome], strict=True))}
         check(fleet, expected)
+        runs = {job: str(runs) for job, (runs, _) in expected.items()}
+        for event in fleet.events():
+            assert tag(event, "attempts") == runs[tag(event, "job").split(".")[-1]]
 
 
 def check(fleet, expected):
@@ -162,6 +165,80 @@ def test_a_default_takes_no_run_away_and_reports_early(fleet):
     fleet.send("crashes_bare", "crashes_bare", "200," * 11 + "404")
     fleet.until(lambda: len(fleet.events()) >= 2)
     assert (fleet.runs("crashes_bare"), fleet.outcomes()) == (12, ["still_failing", None])
+
+
+@with_own_workers(["relaunch logs"], ["celery"])
+def test_so_does_celerys_own_retry_of_a_lost_task(fleet):
+    fleet.worker()
+    fleet.send("crashes_for_ever", "endless", "200,200,200,200,404")
+    fleet.until(lambda: len(fleet.events()) >= 2)
+    assert (fleet.runs("endless"), fleet.outcomes()) == (5, ["still_failing", None])
+
+
+@with_own_workers(["late logs"], ["celery"])
+def test_a_deploy_that_signals_every_process_spends_no_run(fleet):
+    worker = fleet.worker()
+    fleet.send("lingers_once", "lingers_once")
+    have_pids(fleet, 1)
+    os.killpg(worker.pid, signal.SIGTERM)
+    worker.wait(90)
+    fleet.redis.client().set("go", 1)
+    expire_what_the_dead_held(fleet)
+    fleet.worker()
+    check(fleet, {"lingers_once": (2, [])})
+
+
+@with_own_workers(["logs"], ["huey"])
+def test_a_thread_does_not_finish_while_its_report_is_on_its_way(fleet):
+    def answer_slowly(request, answer=fleet.sink.answer):
+        fleet.redis.client().set("go", 1)
+        time.sleep(1)
+        return answer(request)
+
+    fleet.sink.answer, worker = answer_slowly, fleet.worker()
+    fleet.send("finishes", "finishes")
+    kill(fleet, [worker], "Forced stop", have_pids(fleet, 1))
+    check(fleet, {"finishes": (1, [KILLED])})
+    assert fleet.runs("finishes-done") == 0
+
+
+@with_own_workers(["logs", "early logs"], ["huey"])
+def test_a_task_that_exits_is_reported(fleet):
+    fleet.worker()
+    fleet.send("exits", "exits")
+    check(fleet, {"exits": (1, [KILLED])})
+
+
+@with_own_workers(["logs tardy wide"], ["taskiq"])
+def test_one_that_ends_while_its_worker_shuts_down_is_not(fleet):
+    worker = fleet.worker("hasty")
+    fleet.send("lingers_once", "lingers_once")
+    kill(fleet, [worker], "Forced stop", have_pids(fleet, 1))
+    assert fleet.record("lingers_once") == "None"
+    check(fleet, {"lingers_once": (1, [])})
+
+
+@with_own_workers(["logs"], ["rq"])
+def test_nor_a_job_that_is_deleted_while_it_runs(fleet):
+    fleet.worker()
+    fleet.send("lingers_once", "lingers_once")
+    have_pids(fleet, 1)
+    fleet.ask("delete", fleet.ids["lingers_once"])
+    fleet.worker()
+    fleet.send("plain", "other")
+    check(fleet, {"other": (1, []), "lingers_once": (1, [])})
+
+
+@with_own_workers(["logs"], ["arq"])
+def test_an_interrupted_job_that_expires_is_reported(fleet):
+    worker = fleet.worker()
+    fleet.send("plain", "first")
+    fleet.until(lambda: fleet.runs("first"))
+    fleet.ask("send_expiring", "lingers", "lingers", "200")
+    kill(fleet, [worker], "Forced stop", have_pids(fleet, 1))
+    fleet.until(lambda: not fleet.redis.client().exists("arq:job:lingers"))
+    fleet.worker()
+    check(fleet, {"lingers": (1, [("gave_up", "JobExpiredError")])})
 
 
 @with_own_workers(["requeue logs", "requeue early logs"], ["huey"])

@@ -17,7 +17,7 @@ _WAITS = {
     "retry-after": 1,
 }
 _ALLOWANCES = ("x-ratelimit", "x-rate-limit", "ratelimit")
-#: A reset is a span of seconds, or else a time since 1970, in seconds or in milliseconds.
+#: A number as large as these is a time since 1970, and no span.
 _IN_SECONDS, _IN_MILLISECONDS = 1e9, 1e12
 
 
@@ -26,23 +26,26 @@ def should_retry(headers: Mapping[str, str]) -> bool | None:
     return {"true": True, "false": False}.get(said.lower())
 
 
-def shows_a_limit(headers: Mapping[str, str]) -> bool:
-    left = (headers.get(f"{name}-remaining") for name in _ALLOWANCES)
-    return not headers.keys().isdisjoint(_WAITS) or "0" in left
-
-
-def wait_in_headers(headers: Mapping[str, str], status: int) -> float:
-    """In seconds, or 0 if they ask for nothing sensible."""
+def wait_in_headers(headers: Mapping[str, str], status: int) -> float | None:
+    """In seconds, or `None` if they ask for nothing sensible."""
     for name, units in _WAITS.items():
-        if wait := _seconds(headers.get(name)):
+        if (wait := _seconds(headers.get(name))) is not None:
             return wait / units
     for name in _ALLOWANCES:
         # Every answer may have a reset. It is a wait only if the allowance has run out.
-        left = headers.get(f"{name}-remaining", "0" if status in (403, 429) else None)
-        if left == "0" and (reset := _seconds(headers.get(f"{name}-reset"))):
-            reset /= 1000 if reset >= _IN_MILLISECONDS else 1
-            return max(reset - time.time(), 0) if reset >= _IN_SECONDS else reset
-    return 0
+        left = headers.get(f"{name}-remaining", "0" if status in (403, 429) else "")
+        resets = headers.get(f"{name}-reset", "")
+        # There is one of each for every window, unless the comma is a date's.
+        pairs = zip(left.split(","), resets.split(",") if "," in left else [resets], strict=False)
+        waits = (_seconds(reset) for count, reset in pairs if _seconds(count) == 0)
+        if found := [wait for wait in waits if wait is not None]:
+            return max(found)
+    return None
+
+
+def shows_a_limit(headers: Mapping[str, str]) -> bool:
+    is_spent = any(_seconds(headers.get(f"{name}-remaining")) == 0 for name in _ALLOWANCES)
+    return is_spent or "retry-after" in headers or wait_in_headers(headers, 403) is not None
 
 
 def wait_in_attribute(error: BaseException) -> float:
@@ -52,18 +55,24 @@ def wait_in_attribute(error: BaseException) -> float:
         if isinstance(wait, timedelta):
             wait = wait.total_seconds()
         if isinstance(wait, (int, float, str)):
-            return _seconds(str(wait).strip())
+            return _seconds(str(wait)) or 0
     return 0
 
 
-def _seconds(text: str | None) -> float:
-    """A number, or the time until a date."""
-    for read in (float, _until_http_date, _until_iso_date) if text else ():
+def _seconds(text: str | None) -> float | None:
+    """A number, or the time until a date. Neither is less than 0."""
+    for read in (_number, _until_http_date, _until_iso_date) if text else ():
         with suppress(ValueError, TypeError, OverflowError):
-            seconds = read(str(text))
-            is_word = not math.isfinite(seconds) and not str(text).isdigit()  # "inf", "nan"
-            return 0 if is_word else max(seconds, 0)
-    return 0
+            return max(read(str(text).strip()), 0)
+    return None
+
+
+def _number(text: str) -> float:
+    number = float(text)
+    if not (math.isfinite(number) or text.isdigit()):  # "inf", "nan"
+        raise ValueError(text)
+    number /= 1000 if number >= _IN_MILLISECONDS else 1
+    return number - time.time() if number >= _IN_SECONDS else number
 
 
 def _until_http_date(text: str) -> float:

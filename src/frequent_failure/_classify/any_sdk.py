@@ -22,6 +22,7 @@ _RATE_LIMITS = ("ratelimit", "retryafter", "throttl", "flood", "toomanyrequests"
 
 
 def classify(error: BaseException) -> Classification:
+    held = _held(error)
     if _FRAMEWORKS.isdisjoint(map(package_of, type(error).__mro__)):
         kept = {name.lstrip("_").rpartition("__")[2]: v for name, v in vars(error).items()}
         replies = [reply for name in _REPLIES if _is_a_clients(reply := kept.get(name))]
@@ -29,9 +30,9 @@ def classify(error: BaseException) -> Classification:
         for reply in (*replies, *[error] * has_trace):
             if status := _status(reply):
                 return response(status, _headers(reply) or _headers(error), error)
-        if advice.wait_in_attribute(error) and mentions(type(error).__name__, *_RATE_LIMITS):
+        is_named_so = mentions(type(error).__name__, *_RATE_LIMITS)
+        if held is None and is_named_so and advice.wait_in_attribute(error):
             return NOT_SENT
-    held = _held(error)
     is_retryable = held is None and getattr(error, "retryable", None) is True
     return TRANSIENT if is_retryable else Classification(False, held)
 

@@ -103,7 +103,7 @@ def response(status: int, headers: Any = None, error: object = None) -> Classifi
         transient = advised
     if status == 429 and not is_limit:  # the credit is spent, whatever it advises
         transient = False
-    wait = advice.wait_in_headers(named, status)
+    wait = advice.wait_in_headers(named, status) or 0
     return Classification(transient, None, status, wait, not_sent=is_limit)
 
 

@@ -32,9 +32,8 @@ def refuses_retries(error: BaseException) -> bool:
 def _classify(error: BaseException, groups: int) -> Classification:
     if isinstance(error, BaseExceptionGroup):  # one error for each address or task
         members = [root(leaf, groups - 1) for leaf in leaves(error)] if groups else [PERMANENT]
-        facts = "transient", "deadlock", "not_sent"
-        transient, deadlock, not_sent = (all(map(attrgetter(x), members)) for x in facts)
-        return Classification(transient, deadlock=deadlock, not_sent=not_sent)
+        transient, deadlock = (all(map(attrgetter(x), members)) for x in ("transient", "deadlock"))
+        return Classification(transient, deadlock=deadlock)
     with suppress_faults():  # an attribute, or a rule, may raise anything
         answers = (rule(error) for rule in (*rules_for(error), any_sdk.classify))
         answer = next(answer for answer in answers if answer is not None)

@@ -5,8 +5,8 @@ the client had made an earlier request, as in its own retries or a redirect: an 
 crashes in the middle of a write refuses the next connection.
 """
 
-from collections.abc import Callable, Iterator
-from types import FrameType, SimpleNamespace
+from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 from .._base.chains import chain, leaves
@@ -33,12 +33,23 @@ def _may_have_arrived(tries: Any) -> bool:
     return any(not (t.status == 429 or is_named(t.error, "ConnectTimeoutError")) for t in tries)
 
 
+def _was_redirected(history: Any) -> bool:
+    """A challenge for a login is no answer to the request."""
+    return any(getattr(each, "status_code", None) != 401 for each in history)
+
+
+type _Sign = Callable[[Any], object]
+
+_REDIRECTED: list[_Sign] = [
+    lambda v: _was_redirected(v.history),
+    lambda v: _was_redirected(v.self.history),
+]
 #: For each package, what shows an earlier request, among the variables of one of its frames.
-_EARLIER: dict[str, list[Callable[[Any], object]]] = {
-    **{
-        name: [lambda v: v.history, lambda v: v.self.history]
-        for name in ("aiohttp", "httpx", "httpx2")
-    },
+_EARLIER: dict[str, list[_Sign]] = {
+    "aiohttp": [
+        *_REDIRECTED,
+        lambda v: v.method in ("PUT", "DELETE") and not v.retry_persistent_connection,
+    ],
     "azure": [lambda v: v.retry_settings["history"][1:]],
     "botocore": [
         lambda v: v.attempts > 1,
@@ -53,12 +64,23 @@ _EARLIER: dict[str, list[Callable[[Any], object]]] = {
     "gitlab": [lambda v: v.retry.cur_retries],
     "google": [lambda v: v.error_list[1:]],
     "googleapiclient": [lambda v: v.retry_num],
+    "grpc": [
+        lambda v: is_named(v.self, "_Rendezvous", "StreamRequestMixin", "StreamResponseMixin"),
+        lambda v: v.request_iterator is not None,
+        # A server may pass on a refusal from a call of its own. 2 is READY.
+        lambda v: (
+            v.state.code.name == "UNAVAILABLE"
+            and v.self._channel.check_connectivity_state(False) == 2
+        ),
+    ],
+    "httpx": _REDIRECTED,
+    "httpx2": _REDIRECTED,
     "httplib2": [lambda v: v.i > 1 or v.seen_bad_status_line, lambda v: v.location],
-    "pymongo": [lambda v: v.self._retrying],
-    "redis": [lambda v: v.failures],
+    "pymongo": [lambda v: v.self._retrying, lambda v: v.command_name == "commitTransaction"],
+    "redis": [lambda v: v.failures, lambda v: v.watches],
     "requests": [
         lambda v: v.hist,
-        lambda v: v.self.history,
+        *_REDIRECTED,
         lambda v: _may_have_arrived(v.self.raw.retries.history),
     ],
     "slack_sdk": [lambda v: v.retry_state.current_attempt],
@@ -66,36 +88,38 @@ _EARLIER: dict[str, list[Callable[[Any], object]]] = {
     "tenacity": [lambda v: v.retry_state.attempt_number > 1],
     "urllib": [lambda v: v.newurl],
     "urllib3": [lambda v: _may_have_arrived(v.retries.history)],
+    "xmlrpc": [lambda v: v.i],
 }
 #: OpenAI's, Anthropic's and many more SDKs come from one generator.
-_IN_ANY_PACKAGE: list[Callable[[Any], object]] = [lambda v: v.retries_taken]
+_IN_ANY_PACKAGE: list[_Sign] = [lambda v: v.retries_taken]
 
 
 def was_not_sent(error: BaseException) -> bool:
-    return root(error).transient and all(map(_was_not_sent, leaves(error)))
+    return root(error).transient and _was_not_sent(error)
 
 
 def _was_not_sent(error: BaseException) -> bool:
     answers = list(links(error))
-    for frame in _frames([link for link, _ in answers]):
-        package, *_, name = function_of(frame).split(".")
-        if _shows_an_earlier_request(package, frame):
+    *outer, last = (link for link, _ in answers)
+    is_group = isinstance(last, BaseExceptionGroup)
+    # On past the root cause, since a timeout holds what it interrupted.
+    inner = [last] if is_group else chain(last, lambda each: holder(each, default=False).inner)
+    for each in (*outer, *inner):
+        if _any_of(_REDIRECTED, SimpleNamespace(self=vars(each).get("response"))):
             return False
-        if package in _TRANSPORTS and name.lstrip("_").lower() in _CONNECTING:
-            return True
+        for frame in frames_of(each):  # from the job inward
+            package, *_, name = function_of(frame).split(".")
+            if _any_of(_EARLIER.get(package, _IN_ANY_PACKAGE), SimpleNamespace(**frame.f_locals)):
+                return False
+            if package in _TRANSPORTS and name.lstrip("_").lower() in _CONNECTING:
+                return True
+    if is_group:
+        return all(map(_was_not_sent, leaves(last)))
     return any(answer.not_sent for _, answer in answers)
 
 
-def _frames(errors: list[BaseException]) -> Iterator[FrameType]:
-    """From the job inward, and on past the root cause: a timeout holds what it interrupted."""
-    *outer, last = errors
-    for error in (*outer, *chain(last, lambda each: holder(each, default=False).inner)):
-        yield from frames_of(error)
-
-
-def _shows_an_earlier_request(package: str, frame: FrameType) -> bool:
-    variables = SimpleNamespace(**frame.f_locals)
-    for read in _EARLIER.get(package, _IN_ANY_PACKAGE):
+def _any_of(signs: list[_Sign], variables: SimpleNamespace) -> bool:
+    for read in signs:
         with suppress_faults():  # most frames have no such variable
             if read(variables):
                 return True

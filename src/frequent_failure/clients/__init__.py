@@ -39,7 +39,7 @@ for _rule, _others in {
     **dict.fromkeys(("asyncio", "builtins", "http", "smtplib", "socket", "ssl", "urllib"), ()),
     **dict.fromkeys(("aiohttp", "anyio", "requests", "urllib3", "grpc", "paramiko"), ()),
     **dict.fromkeys(("pymongo", "redis", "sqlalchemy", "sqlite3", "httplib2"), ()),
-    **dict.fromkeys(("curl_cffi", "google", "telegram"), ()),
+    **dict.fromkeys(("curl_cffi", "elastic_transport", "google", "telegram"), ()),
     "botocore": ("boto3",),
     "httpcore": ("httpcore2",),
     "httpx": ("httpx2",),

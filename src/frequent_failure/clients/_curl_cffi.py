@@ -23,8 +23,11 @@ def classify(error: BaseException) -> Classification | None:
     text = str(error)[:4000]
     if status := re.search(r"tunnel failed, response (\d{3})", text):
         return proxy_reply(status[1])
+    # When a connection that it kept turns out dead, libcurl sends the request again on a new one.
+    has_sent = getattr(getattr(error, "response", None), "request_size", 0)
+    no_line = TRANSIENT if has_sent else NOT_SENT
     if code in _NO_LINE or (code == _HANDSHAKE and mentions(text, *_IN_THE_HANDSHAKE)):
-        return NOT_SENT
+        return no_line
     if code == _TIMEOUT:
-        return NOT_SENT if mentions(text, *_BEFORE_SENDING) else TRANSIENT
+        return no_line if mentions(text, *_BEFORE_SENDING) else TRANSIENT
     return TRANSIENT if code in _CUT_OFF and not mentions(text, "alert") else PERMANENT

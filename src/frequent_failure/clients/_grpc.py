@@ -21,10 +21,10 @@ def classify(error: BaseException) -> Classification | None:
     if code == grpc.StatusCode.UNAVAILABLE:
         if mentions(error.details(), *_MISCONFIGURED):
             return PERMANENT
-        # A server may pass on the same words from a call of its own.
-        is_local = not mentions(error.debug_error_string(), "received from peer")
-        return Classification(True, not_sent=is_local and mentions(error.details(), *_NO_LINE))
+        return Classification(True, not_sent=mentions(error.details(), *_NO_LINE))
     if code == grpc.StatusCode.RESOURCE_EXHAUSTED:
         # A message over the size limit will be as large next time.
-        return PERMANENT if mentions(error.details(), "larger than max") else NOT_SENT
+        return (
+            PERMANENT if mentions(error.details(), "larger than max", "metadata size") else NOT_SENT
+        )
     return Classification(code == grpc.StatusCode.DEADLINE_EXCEEDED)

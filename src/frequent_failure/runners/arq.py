@@ -173,9 +173,7 @@ class _ArqRun(Run):
             if self._is_last:  # arq's counter is held at its limit, and we count on in ours
                 pipeline.incrby(_key("extra", self._ctx), int(spends))
                 pipeline.expire(_key("extra", self._ctx), int(wait) + _DAY)
-            # What arq will not know any more, if the job expires while it waits.
-            waiting = f"{self._attempt} {self.name}"
-            pipeline.set(_waiting_key(self.id), waiting, ex=int(life or wait + _DAY) + _DAY)
+            self._note_the_wait(pipeline, life or wait + _DAY)
 
         signal = await _later(self._worker, self._ctx, wait, queue, life is None, count_on)
         if self.held_for is None:
@@ -185,6 +183,10 @@ class _ArqRun(Run):
         await self._worker.pool.zadd(self._worker.queue_name, {self.id: score}, xx=True)
         vars(self._worker)[_WAKER].add(self.held_for, self.id, score)
         return Retry()
+
+    def _note_the_wait(self, redis: Any, life: float) -> Any:
+        """What arq will not know any more, if the job expires while it waits."""
+        return redis.set(_waiting_key(self.id), f"{self._attempt} {self.name}", ex=int(life) + _DAY)
 
     def has_retries(self, error: BaseException) -> bool:
         return bool(self._budget > 1)
@@ -210,6 +212,7 @@ class _ArqRun(Run):
     async def leave(self, error: BaseException, ask: bool) -> Any:
         if why := self.why_killed(error):
             if why == _STOPPED and self._worker.retry_jobs:
+                await self._note_the_wait(self._worker.pool, _DAY)
                 return error  # on its last try too: the worker that ends it reports it
             is_cron = hasattr(self._declared, "next_run")
             _killed.append(self.name if is_cron else f"{self.id}:{self.name}")

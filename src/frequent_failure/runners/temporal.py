@@ -119,8 +119,11 @@ class _Attempt(Run):
         if ended.worker_shutdown:
             return "its worker was stopped"
         # The server says only that it knows the activity no more, as when its workflow has ended.
-        limit = info.start_to_close_timeout
-        is_late = limit and datetime.now(UTC) + _MARGIN >= info.started_time + limit
+        limits = (
+            (info.started_time, info.start_to_close_timeout),
+            (info.scheduled_time, info.schedule_to_close_timeout),
+        )
+        is_late = any(span and datetime.now(UTC) + _MARGIN >= at + span for at, span in limits)
         is_timeout = ended.timed_out or (ended.not_found and is_late)
         return "it ran past its time limit" if is_timeout else None
 

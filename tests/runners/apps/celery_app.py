@@ -30,7 +30,7 @@ class Theirs(Task):
 
 
 app = Celery(broker=jobs.BROKER, backend=os.environ.get("BACKEND", jobs.REDIS), task_cls=Theirs)
-app.conf.update(result_accept_content=["json", "pickle"])
+app.conf.update(result_accept_content=["json", "pickle"], worker_lost_wait=0.5)
 if "quorum" in jobs.FLAGS:
     app.conf.update(task_default_queue_type="quorum", task_create_missing_queue_type="quorum")
     app.conf.broker_transport_options = {"confirm_publish": True}
@@ -53,6 +53,8 @@ if "topic" in jobs.FLAGS:
     app.conf.task_routes = {"*": {"queue": "celery", "routing_key": "celery.job"}}
 if "late" in jobs.FLAGS:
     app.conf.update(task_acks_late=True, task_reject_on_worker_lost=True)
+if "relaunch" in jobs.FLAGS:
+    app.conf.task_retry_on_worker_lost = True
 if "requeue" in jobs.FLAGS:
     app.conf.task_acks_on_failure_or_timeout = False
 if "spawn" in jobs.FLAGS:

@@ -164,6 +164,12 @@ async def linger_async(key, script):
         await asyncio.sleep(0.1)
 
 
+def finish(key, script):
+    """It is a moment from its end when it is given leave."""
+    linger(key, script)
+    hit(f"{key}-done")
+
+
 def crash(key, script):
     """On each run that the script does not make fail first."""
     hit(key, script)
@@ -250,6 +256,9 @@ JOBS = {
     "lingers": Spec([transient], budget=2, body=linger),
     "lingers_once": Spec([transient], budget=1, body=linger),
     "lingers_bare": Spec([], budget=1, body=linger),
+    "finishes": Spec([transient], budget=1, body=finish),
+    "exits": Spec([transient], budget=2, body=lambda key, script: (hit(key), sys.exit(3))),
+    "crashes_for_ever": Spec([transient(report_after=3)], budget=ENDLESS, body=crash),
     "hangs": Spec([transient], budget=2, body=linger, time_limit=1),
     "crashes": Spec([transient], budget=2, body=crash),
     "crashes_on_policy": Spec([retry_on(attempts=3, wait=0)], budget=1, body=crash),

@@ -72,5 +72,6 @@ if __name__ == "__main__":
         send_as_beat=send_as_beat,
         send_chain=send_chain,
         record=record,
+        delete=lambda id: Job.fetch(id, queue.connection).delete(),
         clean_up=queue.started_job_registry.cleanup,
     )

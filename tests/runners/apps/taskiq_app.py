@@ -25,6 +25,11 @@ class Theirs(TaskiqMiddleware):
         jobs.saw(message.model_dump())
         return message
 
+    async def shutdown(self):
+        if "tardy" in jobs.FLAGS:
+            jobs.redis.Redis.from_url(jobs.REDIS).set("go", 1)
+            await asyncio.sleep(1)
+
 
 early = "early" in jobs.FLAGS
 queue = "critical" if "critical" in jobs.FLAGS else "taskiq"

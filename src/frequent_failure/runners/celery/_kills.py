@@ -19,12 +19,9 @@ _killed: ContextVar[Any] = ContextVar("frequent_failure.celery", default=None)
 _killed_pids: deque[int] = deque(maxlen=100)
 
 #: The options of a task under which Celery does not run it again after a kill.
-_FINAL = {
-    "reject_on_worker_lost": False,
-    "retry_on_worker_lost": False,
-    "acks_on_timeout": True,
-    "acks_on_failure_or_timeout": True,
-}
+_FINAL_IF_LOST = {"reject_on_worker_lost": False, "retry_on_worker_lost": False}
+_FINAL_IF_LATE = {"acks_on_timeout": True, "acks_on_failure_or_timeout": True}
+_TOO_LATE = "it ran past its hard time limit"
 
 
 def watch(tasks: Iterable[Any]) -> None:
@@ -32,6 +29,7 @@ def watch(tasks: Iterable[Any]) -> None:
         if not issubclass(theirs := symbol_by_name(task.Request), _Watched):
             task.Request = type("Request", (_Watched, theirs), {})
     signals.task_failure.connect(_on_failure)
+    signals.task_retry.connect(_on_retry)
     for name in ("celery.worker.request", "celery.backends.base", "celery.backends.redis"):
         logging.getLogger(name).addFilter(_quieten_request)
     logging.getLogger("multiprocessing").addFilter(_quieten_pool)
@@ -39,7 +37,7 @@ def watch(tasks: Iterable[Any]) -> None:
 
 class _Watched:
     task: Any
-    has_failed = _is_requeued = _is_settled = False
+    has_failed = is_retried = _is_requeued = _is_settled = False
     _retries_in_message = _earlier_kills = 0
 
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
@@ -55,7 +53,7 @@ class _Watched:
                 self.request_dict["retries"] = self._run - 1
 
     def on_timeout(self: Any, soft: bool, timeout: float) -> None:
-        with self._killed_if(not soft, "it ran past its hard time limit", has_failed=True):
+        with self._killed_if(not soft, _TOO_LATE):
             super().on_timeout(soft, timeout)  # type: ignore[misc]
 
     def on_failure(self: Any, exc_info: Any, *args: Any, **kwargs: Any) -> Any:
@@ -64,8 +62,8 @@ class _Watched:
             self.send_event("task-revoked", terminated=False, signum=None, expired=False)
         is_timeout = isinstance(error, TimeLimitExceeded)
         is_lost = isinstance(error, (WorkerLostError, SystemExit, KeyboardInterrupt))
-        why = "it ran past its hard time limit" if is_timeout else f"its process ended: {error}"
-        with self._killed_if(is_timeout or is_lost, why, has_failed=is_timeout):
+        why = _TOO_LATE if is_timeout else f"its process ended: {error}"
+        with self._killed_if(is_timeout or is_lost, why):
             return super().on_failure(exc_info, *args, **kwargs)  # type: ignore[misc]
 
     def cancel(self: Any, *args: Any, **kwargs: Any) -> None:
@@ -79,31 +77,37 @@ class _Watched:
         super().reject(requeue)  # type: ignore[misc]
 
     @contextmanager
-    def _killed_if(self: Any, is_killed: bool, why: str, has_failed: bool) -> Iterator[None]:
+    def _killed_if(self: Any, is_killed: bool, why: str) -> Iterator[None]:
         """Around Celery's own handling, which shows whether the task will run again."""
         if not (is_killed and self.task._has_rules()):
             yield
             return
-        is_last = self._budget is not None and self._run >= self._budget
+        from celery.worker import state
+
+        # A deploy that signals every process is no fault of the task's, and spends no run.
+        is_stopping = state.should_stop is not None or state.should_terminate is not None
+        is_last = not is_stopping and self._budget is not None and self._run >= self._budget
+        final = _FINAL_IF_LATE if why == _TOO_LATE else _FINAL_IF_LOST
         token = _killed.set(self)
         try:
-            with _options(self.task, _FINAL if is_last else {}):
+            with _options(self.task, final if is_last else {}):
                 yield
         finally:
             _killed.reset(token)
             _killed_pids.append(self.worker_pid)
-            if has_failed or self.has_failed or self._is_requeued:
-                self._settle(why)
+            has_failed = self.has_failed or (why == _TOO_LATE and self.acknowledged)
+            if self.is_retried or self._is_requeued or has_failed:
+                self._settle(why, is_counted=not is_stopping)
 
-    def _settle(self: Any, why: str) -> None:
+    def _settle(self: Any, why: str, is_counted: bool = True) -> None:
         if self._is_settled:
             return
         self._is_settled = True
-        if self._is_requeued:
-            self._killed_runs.set(self._earlier_kills + 1)
-        else:
+        if not (will_rerun := self._is_requeued or self.is_retried):
             park(self.task, self._context)
-        facts = {"will_rerun": self._is_requeued, "function": self.task._job_function}
+        elif self._is_requeued and is_counted:
+            self._killed_runs.set(self._earlier_kills + 1)
+        facts = {"will_rerun": will_rerun, "function": self.task._job_function}
         report_killed(self.name, self.id, self._run, why, **facts)
 
     @property
@@ -138,6 +142,11 @@ def _on_failure(**_: Any) -> None:
     """Celery sends this for a lost process only if the task will not run again."""
     if request := _killed.get():
         request.has_failed = True
+
+
+def _on_retry(**_: Any) -> None:
+    if request := _killed.get():
+        request.is_retried = True
 
 
 def _quieten_request(record: logging.LogRecord) -> bool:

@@ -30,7 +30,7 @@ from .. import (
 )
 from . import _counts
 from ._counts import RUNS, WAITS
-from ._kills import Kills, note_a_copy
+from ._kills import Frozen, Kills, note_a_copy
 from ._unknown import UnknownTask, admit_unknown_tasks, put_back
 from ._waking import ScheduleWaker
 
@@ -142,7 +142,7 @@ def _name(task_class: type) -> str:
 
 class _HueyRun(Run):
     time_limits = (TaskTimeout,)
-    goes_on = is_stopped = is_counted = False
+    goes_on = is_stopped = is_counted = is_interrupted = False
     error_handler = None
 
     def __init__(self, function: Any, name: str, huey: Huey, task: Task) -> None:
@@ -150,6 +150,7 @@ class _HueyRun(Run):
         self._huey, self._task, self.defaults = huey, task, huey._frequent_failure_defaults
         # Its storage hands it out again once its lease runs out.
         self.is_leased = bool(getattr(huey.storage, "task_leases", False) and task.retries)
+        self.thread: int | None = threading.get_ident()
         self.can_wake = huey._frequent_failure_waker is not None
 
     def count(self) -> int:
@@ -173,7 +174,15 @@ class _HueyRun(Run):
     def can_postpone(self) -> bool:
         return not self._huey.immediate
 
+    def why_killed(self, error: BaseException) -> str | None:
+        return (
+            "it exited its worker" if isinstance(error, SystemExit) else super().why_killed(error)
+        )
+
     def leave(self, error: BaseException, ask: bool) -> Any:
+        if isinstance(error, SystemExit):
+            self.short_lived = True
+            return None
         if isinstance(error, RateLimitExceeded):  # which has a budget and a wait of its own
             return error if self.will_rerun(error) else None
         if not self._task.retries:
@@ -220,13 +229,15 @@ def _watch_executions(huey: Huey) -> None:
         is_counted = _counts.may_exist(task)
         try:
             result = original_execute(task, timestamp)
+        except Frozen:
+            threading.Event().wait()  # for the process to end
         except Exception as fault:
             if run := getattr(task, "_frequent_failure", None):
                 run.retry_was_lost(fault)
             raise
         finally:
-            huey._frequent_failure_kills.note_the_end()
             run = task.__dict__.pop("_frequent_failure", None)
+            huey._frequent_failure_kills.note_the_end(run)
             if run is not None and (is_counted or run.is_counted) and not run.goes_on:
                 with log_and_suppress("forgetting a task's runs"):
                     _counts.forget(huey.storage, task)

@@ -1,9 +1,11 @@
 """Tasks that Huey loses: it interrupts them as it stops, or their worker process is killed."""
 
+import ctypes
 import mmap
 import multiprocessing
 import re
 import struct
+import threading
 from types import SimpleNamespace
 from typing import Any
 
@@ -18,10 +20,14 @@ _SLOT = struct.Struct("256p256p")
 _MAX_WORKERS = 1024
 
 
+class Frozen(BaseException):
+    """Raised in a thread that would have ended with the process by now."""
+
+
 class Kills:
     def __init__(self, huey: Any) -> None:
         self._huey = huey
-        self._interrupted: list[Any] = []
+        self._left_running: list[Any] = []
         # Shared with the processes that the consumer forks, so it outlives each.
         self._slots = mmap.mmap(-1, _SLOT.size * _MAX_WORKERS)
         self._own: int | None = None
@@ -32,7 +38,7 @@ class Kills:
         def notify_interrupted_tasks() -> None:
             """The consumer's last act. No signal comes after the application's own handlers."""
             notify()
-            self._report_interrupted()
+            self._report_threads()
             alive = {_number_of(child) for child in multiprocessing.active_children()}
             for number in set(range(_MAX_WORKERS)) - alive:
                 self._report_left_in(number)
@@ -49,20 +55,36 @@ class Kills:
         if self._own is not None and _is_at_risk(run):
             self._write(self._own, run.name, str(run.id))
 
-    def note_the_end(self) -> None:
+    def note_the_end(self, run: Any) -> None:
         if self._own is not None:
             self._write(self._own)
-        self._report_interrupted()
+        if run is not None:
+            run.thread = None
+            if run.is_interrupted:
+                self._report_if_lost(run)
 
     def _on_interrupted(self, signal: str, task: Any) -> None:
-        if run := getattr(task, "_frequent_failure", None):
-            self._interrupted.append(run)
+        if (run := getattr(task, "_frequent_failure", None)) is None:
+            return
+        if run.thread == threading.get_ident():
+            run.is_interrupted = True
+        else:
+            self._left_running.append(run)
 
-    def _report_interrupted(self) -> None:
-        """Unless a handler has put it back, as Huey's manual advises."""
-        while self._interrupted:
-            if _is_at_risk(run := self._interrupted.pop()) and not run.goes_on:
-                self._report(run.name, run.id, "its worker was stopped")
+    def _report_threads(self) -> None:
+        """The consumer leaves them running as it exits, and reports take time to send. A task that
+        went on meanwhile would make its report false or, if it was put back, be done twice."""
+        runs = [run for run in self._left_running if run.thread is not None]
+        self._left_running = []
+        for run in runs if any(map(_is_lost, runs)) else ():
+            thread = ctypes.c_ulong(run.thread or 0)
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(Frozen))
+        for run in runs:
+            self._report_if_lost(run)
+
+    def _report_if_lost(self, run: Any) -> None:
+        if _is_lost(run):
+            self._report(run.name, run.id, "its worker was stopped", run.is_counted)
 
     def _report_left_in(self, number: int) -> None:
         name, id = _SLOT.unpack_from(self._slots, number * _SLOT.size)
@@ -73,12 +95,12 @@ class Kills:
     def _write(self, number: int, name: str = "", id: str = "") -> None:
         _SLOT.pack_into(self._slots, number * _SLOT.size, name.encode(), id.encode())
 
-    def _report(self, name: str, id: str, why: str) -> None:
+    def _report(self, name: str, id: str, why: str, is_counted: bool = False) -> None:
         storage, task, runs = self._huey.storage, SimpleNamespace(id=id), 0
         with log_and_suppress("counting a task's runs"):
             runs = _counts.add(storage, _counts.RUNS, task, 0)
             _counts.forget(storage, task)
-        report_killed(name, id, runs + 1, why)
+        report_killed(name, id, runs if is_counted else runs + 1, why)
         sentry_sdk.flush()  # the process is about to end, or to replace itself
 
 
@@ -90,6 +112,11 @@ def note_a_copy(task: Any) -> None:
 
 def _is_at_risk(run: Any) -> bool:
     return not run.is_leased and run.defaults.cover(run.function)
+
+
+def _is_lost(run: Any) -> bool:
+    """Unless a handler has put it back, as Huey's manual advises."""
+    return _is_at_risk(run) and not run.goes_on
 
 
 def _number_of(process: Any) -> int | None:

@@ -12,6 +12,7 @@ from rq.job import JobStatus
 from rq.registry import StartedJobRegistry
 
 from .. import log_and_suppress, report_killed
+from . import _notes
 from ._notes import RUNS
 
 _MAY_RUN_AGAIN = {JobStatus.STARTED, JobStatus.QUEUED, JobStatus.SCHEDULED, JobStatus.DEFERRED}
@@ -19,7 +20,7 @@ _MAY_RUN_AGAIN = {JobStatus.STARTED, JobStatus.QUEUED, JobStatus.SCHEDULED, JobS
 
 def note_the_start(job: Any, run: Any) -> None:
     with log_and_suppress("noting a job's start"):
-        runs = max(run.notes.get(RUNS, 0), getattr(job, "number_of_retries", None) or 0) + 1
+        runs = run.notes.get(RUNS, 0) + 1
         job.connection.hset(_key(job.origin), job.id, json.dumps([run.name, runs]))
         job._frequent_failure_noted_in = _key(job.origin)  # a retry may change its queue
 
@@ -35,6 +36,8 @@ def on_horse_killed(original: Any, worker: Any, job: Any, pid: Any, status: Any,
         if note := _take(job.connection, job.origin, job.id):
             why = f"its work horse ended with the wait status {status}"
             report_killed(note[0], job.id, note[1], why, will_rerun=bool(job.should_retry))
+            if job.should_retry:  # a killed run is a run
+                _notes.put(job, {RUNS: note[1]}, job.connection, 0, is_ours=False)
     return original(worker, job, pid, status, *rest)
 
 
@@ -51,15 +54,13 @@ def report_abandoned(original: Any, worker: Any) -> None:
 def _report_if_abandoned(queue: Any, id: str) -> None:
     try:
         job = queue.job_class.fetch(id, connection=queue.connection, serializer=queue.serializer)
-    except NoSuchJobError:  # its `failure_ttl` has run out
-        is_abandoned = True
-    else:
-        if job.get_status(refresh=False) in _MAY_RUN_AGAIN:
-            return
-        result = job.latest_result()
-        is_abandoned = job.is_failed and "Abandoned" in (
-            result.exc_string if result else "Abandoned"
-        )
+    except NoSuchJobError:  # it was deleted, or kept no result
+        _take(queue.connection, queue.name, id)
+        return
+    if job.get_status(refresh=False) in _MAY_RUN_AGAIN:
+        return
+    result = job.latest_result()
+    is_abandoned = result is not None and "AbandonedJobError" in (result.exc_string or "")
     if (note := _take(queue.connection, queue.name, id)) and is_abandoned:
         report_killed(note[0], id, note[1], "its worker ended, and RQ found it abandoned")
 

@@ -1,6 +1,7 @@
 """Taskiq: `install(broker)`."""
 
 import asyncio
+import atexit
 import copy
 import functools
 import logging
@@ -106,12 +107,13 @@ class _Middleware(TaskiqMiddleware):
     unknown: UnknownJobs
     defaults: Defaults
     _seen = 0
+    _acknowledges = True
 
     def __init__(self, broker: Any) -> None:
         super().__init__()
         self.later = later_for(broker)
         #: The runs in progress, if the broker will not hand them out again.
-        self._at_risk: dict[Any, _TaskiqRun] | None = None
+        self._at_risk: set[Any] = set()
         # An unknown task is dropped before any middleware runs, so we listen first.
         broker.listen = functools.partial(self._listen, broker.listen)
 
@@ -127,11 +129,14 @@ class _Middleware(TaskiqMiddleware):
     async def shutdown(self) -> None:
         await self.later.finish()
         if self._at_risk:
-            await asyncio.wait(self._at_risk, timeout=0.1)  # one on a thread has ended by now
-            for run in self._at_risk.values():
-                if self.defaults.cover(run.function) and not run.sent_again:
-                    report_killed(run.name, run.id, run.count(), "its worker was stopped")
-            sentry_sdk.flush()  # a worker's process skips the SDK's own
+            await asyncio.sleep(0.1)  # for the loop to hear of those on threads, which have ended
+            atexit.register(self._report_unfinished)  # until then they may yet finish
+
+    def _report_unfinished(self) -> None:
+        for run in self._at_risk:
+            if self.defaults.cover(run.function) and not run.sent_again:
+                report_killed(run.name, run.id, run.count(), "its worker was stopped")
+        sentry_sdk.flush()  # a worker's process skips the SDK's own
 
     async def pre_execute(self, message: TaskiqMessage) -> TaskiqMessage:
         if self._seen != len(self.broker.middlewares):  # some may be added after `install`
@@ -139,9 +144,8 @@ class _Middleware(TaskiqMiddleware):
             for retrier in _retriers(self.broker):
                 retrier.on_error = functools.partial(_unless_ours, retrier)
         Supervision(run := _TaskiqRun(self, message)).__enter__()
-        if (at_risk := self._at_risk) is not None and (task := asyncio.current_task()):
-            at_risk[task] = run
-            task.add_done_callback(lambda done: at_risk.pop(done, None))
+        if not self._acknowledges:
+            self._at_risk.add(run)
         return message
 
     async def on_error(self, message: TaskiqMessage, result: Any, exception: BaseException) -> None:
@@ -160,6 +164,7 @@ class _Middleware(TaskiqMiddleware):
 
     async def post_execute(self, message: TaskiqMessage, result: Any) -> None:
         if supervision := Supervision.current():
+            self._at_risk.discard(supervision.run)
             supervision.__exit__()
 
     async def _listen(self, original: Any) -> AsyncGenerator[Any]:
@@ -173,8 +178,7 @@ class _Middleware(TaskiqMiddleware):
             async for delivery in deliveries:
                 message = None if broadcasts else self._unless_ready(delivery)
                 if message is None:
-                    if self._at_risk is None and isinstance(delivery, bytes):
-                        self._at_risk = {}
+                    self._acknowledges = not isinstance(delivery, bytes)
                     yield delivery
                     continue
                 put_back = self._wait_on if _wait_left(message) else self._put_back
