@@ -12,5 +12,7 @@ def classify(error: Any) -> Classification | None:
         return TRANSIENT
     if error.__context__ is not None and str(error.__context__) == error.message:
         return Classification(False, error.__context__)
-    is_refused = mentions(error, "cannot connect to host") and not is_named(error, "TlsError")
+    is_refused = mentions(error.message, "cannot connect to host") and not is_named(
+        error, "TlsError"
+    )
     return NOT_SENT if is_refused else None
