@@ -13,9 +13,11 @@ EVERY_CLIENT := EVERY_SERVER=1 PATH="$(PATH):$(DATABASES)/bin" \
 demo: .venv/demo
 	$(BIN)/python examples/demo.py
 
-# Most tests wait on workers, so there are more processes than cores.
+# Most tests wait on workers, so there are more processes than cores. Hundreds of workers start, and
+# each would compile its modules anew where Python is told to keep no bytecode.
 test: .venv/dev servers
-	$(BIN)/pytest -q -n 6
+	$(BIN)/python -m compileall -q src examples tests/runners/apps
+	$(BIN)/pytest -q -n 8
 	PYTHONPATH=.tools/sentry2 $(BIN)/pytest -q -n 2 tests/core tests/runners/in_place \
 		--ignore tests/core/test_shapes.py
 

@@ -1,4 +1,4 @@
-"""The same jobs under three Sentry set-ups, and then an outage. Needs no account or service.
+"""The same jobs under three Sentry set-ups and in a preview, and then an outage.
 
 The jobs make real requests to a flaky server on this machine, and the real SDK sends to a local
 sink, where its events are counted. With `--dsn`, this library's events go to that server instead.
@@ -97,6 +97,18 @@ def run(set_up, upstream, sink, dsn=None):
     return [after - before for before, after in pairwise(totals)]
 
 
+def preview(upstream, sink, ledger):
+    """The first cases again, with nothing hidden yet."""
+    frequent_failure.configure(ledger=ledger, preview=True)
+    before = len(sink.events)
+    run("frequent-failure", upstream, sink)
+    frequent_failure.configure(preview=False)
+    tags = [event.get("tags", {}).get("frequent_failure.preview") for event in sink.events[before:]]
+    print(
+        f"In a preview Sentry gets all {len(tags)}, and {tags.count('hidden')} are tagged hidden."
+    )
+
+
 def show(heading, titles, columns):
     print(f"{heading:28}" + "".join(f"{name:>18}" for name in SET_UPS))
     for title, *counts in zip(titles, *columns, strict=True):
@@ -118,6 +130,8 @@ def main():
         else:
             columns = [run(set_up, upstream, sink) for set_up in SET_UPS]
             show("Sentry events", [title for title, *_ in CASES], columns)
+            preview(upstream, sink, f"sqlite:///{folder}/preview.db")
+            frequent_failure.configure(ledger=ledger)
             columns = [meet_an_outage(set_up, upstream, sink) for set_up in SET_UPS]
             print()
             show(f"{outage.JOBS} jobs meet an outage", ["Dead jobs", "Sentry events"], columns)

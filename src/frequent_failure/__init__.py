@@ -10,12 +10,14 @@ from ._execute.defaults import no_default
 from ._report.filter import before_send
 from ._report.settings import configure
 from ._rules.upstream import Upstream
+from ._upstreams.status import UpstreamStatus, upstreams
 
 __all__ = [
     "Decision",
     "FrequentFailureError",
     "Job",
     "Upstream",
+    "UpstreamStatus",
     "attempt",
     "before_send",
     "configure",
@@ -27,4 +29,5 @@ __all__ = [
     "not_sent",
     "retry_on",
     "transient",
+    "upstreams",
 ]

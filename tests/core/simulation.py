@@ -1,6 +1,5 @@
-"""A runner on a fake clock, around the real decorators, ledger and waker."""
+"""The simulated worker that users get, with what the policy's tests vary and measure."""
 
-import heapq
 import itertools
 from types import SimpleNamespace
 
@@ -9,97 +8,54 @@ from helpers import Flaky
 
 from frequent_failure import Upstream, retry_on
 from frequent_failure._upstreams.shared import circuits
-from frequent_failure.runners import Run, Waker, supervise
+from frequent_failure.testing import Worker
+from frequent_failure.testing._functions import FunctionRun
 
 START = 1e9
 
 
-class Again(Exception):
-    pass
+class Message(FunctionRun):
+    def on_error(self, error):
+        """A bug ends its job, and makes no event."""
+
+    def postpone(self, error, wait):
+        self._worker.waits.append(wait)
+        self._worker.held.add(int(self.id))
+        return super().postpone(error, wait)
 
 
-class Runner(Waker):
+class Runner(Worker):
     """It has a budget of three runs."""
 
-    #: How long each run takes, in seconds.
-    cost = 0.01
-    can_wake = True
     #: How many take turns, each with its own memory. With 0, each run has a new one, as on RQ.
     processes = 1
+    work = Worker.run
 
     def __init__(self, schedule=None):
-        super().__init__(schedule)
-        self.now, self.queue, self.ids, self.ticked = START, [], itertools.count(), 0
+        super().__init__(retries=2, retry_delay=1, schedule=schedule)
+        self.now, self.ids = START, itertools.count()
         self.done, self.dead, self.taken, self.busy, self.waits = [], [], 0, 0, []
         self.ended, self.held, self.memories = {}, set(), {}
 
     def send(self, job, *args, delay=0, id=None):
-        id = next(self.ids) if id is None else id
-        heapq.heappush(self.queue, (self.now + delay, id, 1, job, args))
+        message = Message(self, job, str(next(self.ids) if id is None else id), args, {})
+        message.name = "job"
+        message.send(delay)
 
-    def wake(self, jobs):
-        places = [n for n, (due, id, *_) in enumerate(self.queue) if str(id) in jobs]
-        for place in places:
-            self.queue[place] = (self.now, *self.queue[place][1:])
-        heapq.heapify(self.queue)
-        return len(places)
-
-    def work(self, seconds):
-        end = self.now + seconds
-        while self.queue and self.now < end:
-            if self.now >= self.ticked + self.interval:
-                self.ticked = self.now
-                self.tick()
-            if self.queue[0][0] > self.now:
-                self.now = min(self.queue[0][0], self.ticked + self.interval, end)
-                continue
-            self.now, self.busy = self.now + self.cost, self.busy + self.cost
-            self.taken += 1
-            if self.processes != 1:
-                self._change_process()
-            self._run(*heapq.heappop(self.queue)[1:])
-        self.now = max(self.now, end)
+    def deliver(self, delivery):
+        self.taken, self.busy = self.taken + 1, self.busy + self.cost
+        if self.processes != 1:
+            self._change_process()
+        super().deliver(delivery)
+        if (job := delivery.job).state != "waiting":
+            (self.dead if job.state == "dead" else self.done).append(int(job.id))
+            self.ended[int(job.id)] = self.now - START
 
     def _change_process(self):
         if self.processes:
             self.memories[(self.taken - 1) % self.processes] = dict(circuits)
         circuits.clear()
         circuits.update(self.memories.get(self.taken % (self.processes or 1), {}))
-
-    def _run(self, number, run, job, args):
-        def again(wait, run):
-            heapq.heappush(self.queue, (self.now + wait, number, run, job, args))
-            return Again()
-
-        runner = self
-
-        class Message(Run):
-            can_wake = runner.can_wake
-
-            def count(self):
-                return run
-
-            def leave(self, error, ask):
-                return again(1, run + 1) if run < 3 else None
-
-            def retry(self, error, wait, queue):
-                return again(wait, run + 1)
-
-            def postpone(self, error, wait):
-                runner.waits.append(wait)
-                runner.held.add(number)
-                if self.held_for:
-                    runner.add(self.held_for, self.id, runner.now + wait)
-                return again(wait, run)
-
-        try:
-            supervise(job, lambda *_: Message(job, "job", str(number), args, {}))(*args)
-            self.done.append(number)
-        except Again:
-            return
-        except Exception:
-            self.dead.append(number)
-        self.ended[number] = self.now - START
 
 
 class Service:

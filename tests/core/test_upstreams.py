@@ -17,6 +17,7 @@ from frequent_failure import (
     not_sent,
     retry_on,
     transient,
+    upstreams,
 )
 from frequent_failure._cli.upstreams import hold
 from frequent_failure._report.settings import settings
@@ -377,7 +378,10 @@ def test_a_helpers_failure_is_not_blamed_on_its_callers_upstream(runner, ledger,
         runner.send(transient(Flaky, upstream="payments")(lambda: locate()))
     runner.work(400)
     assert ([tag(event, "upstream") for event in failures.events], runner.dead) == (["geo"], [])
-    assert [name for name, *_ in settings.ledger.shared.upstreams(0)] == ["geo"]
+    assert [(each.name, each.state) for each in upstreams()] == [
+        ("geo", "down"),
+        ("payments", "up"),
+    ]
 
 
 def test_an_answer_that_is_discarded_shows_that_it_is_up(runner):
@@ -493,9 +497,9 @@ def test_a_success_that_the_ledger_missed_leaves_nothing_down(runner, ledger, mo
     assert len(runner.done) == 100
 
 
-def test_a_ledger_that_has_forgotten_the_outage_lets_jobs_run(runner, ledger, monkeypatch):
+def test_a_ledger_that_has_forgotten_the_outage_lets_jobs_run(runner, ledger):
     held(runner).fails = lambda: False
-    monkeypatch.setattr(settings.ledger.shared, "upstream", lambda name, now: (None, 0))
+    settings.ledger.shared._write(lambda db: db.execute("DELETE FROM upstreams"))
     runner.work(5)
     assert len(runner.done) == 100
 

@@ -63,7 +63,8 @@ def test_a_healthy_upstream_costs_one_read_a_second(failures, redis_server, monk
         monkeypatch.setattr(time, "time", lambda tenths=tenths: now + tenths / 10 + 0.001 * tenths)
         job()
     stats = redis_server.client().info("commandstats")
-    assert (stats["cmdstat_hget"]["calls"], "cmdstat_eval" in stats) == (3, False)
+    # And one write ever, with a read inside it, so that the ledger lists the name.
+    assert (stats["cmdstat_hget"]["calls"], stats["cmdstat_eval"]["calls"]) == (4, 1)
 
 
 def test_with_a_broken_ledger_a_process_decides_alone(failures, redis_server):

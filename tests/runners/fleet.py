@@ -62,6 +62,7 @@ class Fleet(ExitStack):
     spawn, fifo  Celery's children are spawned, or its queue on SQS is FIFO
     burst        RQ's worker stops once its queue is empty
     policies     RabbitMQ limits each queue's life, length and time to live
+    preview      nothing is hidden yet
     relaunch     Celery retries a task whose process is lost
     tardy        Taskiq's jobs end while a middleware shuts down
     quiet        the only default rule is `transient`
@@ -124,6 +125,13 @@ class Fleet(ExitStack):
     def command(self, *words, ledger=""):
         """One of `frequent-failure`'s."""
         assert main([*words, "--ledger", self.redis.url + ledger]) == 0
+
+    def celery(self, *words):
+        """What one of Celery's commands prints."""
+        command = [sys.executable, "-m", "celery", "-A", "celery_app", *words]
+        environment = {**self.environment, "FLAGS": self.flags}
+        result = subprocess.run(command, env=environment, cwd=APPS, capture_output=True, text=True)
+        return result.stdout + result.stderr
 
     def hold(self):
         self.command("hold", "payments", "--for", "1h")

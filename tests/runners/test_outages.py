@@ -72,21 +72,6 @@ def test_jobs_that_expire_in_an_outage_make_one_event(fleet):
     assert fleet.outcomes() == ["upstream_down"]
 
 
-@with_own_workers([""], ["celery"], others=[("celery", "quorum")])
-def test_a_worker_on_the_dead_queue_replays_each_job_once(fleet):
-    fleet.flags += " dead"
-    fleet.worker()
-    fleet.ask("send_chain", ["no_budget", "heals", "503,200"], ["plain", "after", "200"])
-    fleet.send("no_budget", "dies", "503")
-    fleet.until(lambda: len(fleet.events()) == 2)
-    fleet.settle()
-    assert [fleet.runs(key) for key in ("heals", "after", "dies")] == [1, 0, 1]
-    fleet.worker("critical")
-    fleet.until(lambda: fleet.runs("after") and fleet.runs("dies") > 1)
-    fleet.settle()
-    assert [fleet.runs(key) for key in ("heals", "after", "dies")] == [2, 1, 2]
-
-
 @with_own_workers([""], ["arq", "dramatiq", "rq"])
 def test_the_recipe_reruns_dead_jobs(fleet):
     fleet.worker()

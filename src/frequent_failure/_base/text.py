@@ -38,7 +38,7 @@ def name_of(kind: type) -> str:
     return kind.__qualname__ if module == "builtins" else f"{module}.{kind.__qualname__}"
 
 
-def is_named(error: BaseException, *names: str) -> bool:
+def is_named(error: object, *names: str) -> bool:
     """Whether its class, or a base, has one of these names, whichever package that is from."""
     return any(base.__name__ in names for base in type(error).__mro__)
 

@@ -1,6 +1,7 @@
 """What is known of job runners before, or without, their adapters."""
 
 import sys
+from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -58,7 +59,8 @@ class Runner(NamedTuple):
 
 
 _runners: dict[str, Runner] = {}
-_installed: set[str] = set()
+#: For each, what makes its Redis the default ledger in a process that is no worker.
+installed: dict[str, Callable[[], object] | None] = {}
 
 
 def register_runner(package: str, *, worker: str, set_up: str) -> None:
@@ -67,12 +69,12 @@ def register_runner(package: str, *, worker: str, set_up: str) -> None:
     _runners[package] = Runner(package, worker, set_up)
 
 
-def mark_installed(package: str) -> None:
-    _installed.add(package)
+def mark_installed(package: str, offer_ledger: Callable[[], object] | None = None) -> None:
+    installed[package] = offer_ledger
 
 
 def runner_without_install() -> Runner | None:
-    lacking = (runner for package, runner in _runners.items() if package not in _installed)
+    lacking = (runner for package, runner in _runners.items() if package not in installed)
     return next((runner for runner in lacking if runner.worker in sys.modules), None)
 
 

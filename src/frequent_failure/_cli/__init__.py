@@ -1,15 +1,13 @@
-"""`frequent-failure report`, `hold` and `release`."""
+"""`frequent-failure report`, `upstreams`, `hold` and `release`."""
 
 import argparse
 import io
 import json
 import os
-import re
 import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
 
 from .._base.text import message_of, one_line
 from .._report.settings import VARIABLE
@@ -17,24 +15,14 @@ from .._rules.upstream import plain_name
 from .._storage import open_ledger
 from .._storage.ledger import KEEP, Ledger
 from . import upstreams
-from .summary import Row, summarise
+from .summary import Row, describe_preview, summarise
+from .times import how_long, iso, moment
 
 _EMPTY = (
     "No failures are recorded in this ledger{period}. If you expected some, give your workers the "
     f"same URL, in {VARIABLE} or configure(ledger=...)."
 )
 _LEDGER = f"default: ${VARIABLE}. If the runner's keys have a prefix, add ?namespace=PREFIX"
-_UNITS = {
-    name: size
-    for names, size in (
-        ("s sec second", 1),
-        ("m min minute", 60),
-        ("h hr hour", 3600),
-        ("d day", 86400),
-        ("w week", 7 * 86400),
-    )
-    for name in names.split()
-}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -48,8 +36,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             "URL that your workers write to. By default that is the runner's own Redis, if it "
             "has one."
         )
+    commands = {"report": _report, "upstreams": _upstreams}
     try:
-        return (_report if options.command == "report" else _by_hand)(open_ledger(url), options)
+        return commands.get(options.command, _by_hand)(open_ledger(url), options)
     except KeyboardInterrupt:
         return 0
     except BrokenPipeError:  # as under `head`
@@ -66,15 +55,20 @@ def _parser() -> argparse.ArgumentParser:
     report = add("report", help="show outages, and what was hidden, given up and discarded")
     hold = add("hold", help="make an upstream's jobs wait, as for a planned maintenance")
     release = add("release", help="let an upstream's jobs run again")
-    for command in (report, hold, release):
+    states = add("upstreams", help="show whether each upstream is up, and how many jobs wait")
+    states.add_argument("--json", action="store_true", help="print a list of objects")
+    hold.add_argument(
+        "--new", action="store_true", help="the name is no slip, though no job has used it"
+    )
+    for command in (report, states, hold, release):
         command.add_argument("--ledger", metavar="URL", help=_LEDGER)
     for command in (hold, release):
         command.add_argument("name", type=plain_name, help="the upstream")
     hold.add_argument(
-        "--for", dest="span", required=True, type=_how_long, metavar="SPAN", help="such as 30m"
+        "--for", dest="span", required=True, type=how_long, metavar="SPAN", help="such as 30m"
     )
     report.add_argument(
-        "--since", type=_since, metavar="WHEN", help="such as 30m, 12h, 2d or 2027-01-31T09:00"
+        "--since", type=moment, metavar="WHEN", help="such as 30m, 12h, 2d or 2027-01-31T09:00"
     )
     form = report.add_mutually_exclusive_group()
     form.add_argument("--watch", action="store_true", help="keep the view up to date")
@@ -82,32 +76,12 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _span(text: str) -> float | None:
-    span = re.fullmatch(r"(\d+(?:\.\d+)?) *([a-z]+?)s?(?: +ago)?", text.strip().lower())
-    return float(span[1]) * _UNITS[span[2]] if span and span[2] in _UNITS else None
-
-
-def _how_long(text: str) -> float:
-    if not (span := _span(text)) or span > KEEP:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a span such as 30m or 2h, up to a week")
-    return span
-
-
-def _since(text: str) -> float:
-    if (span := _span(text)) is not None:
-        return time.time() - span
-    try:
-        return datetime.fromisoformat(text.strip().upper()).timestamp()
-    except ValueError, OverflowError:
-        raise argparse.ArgumentTypeError(
-            f"{text!r} is not a span such as 30m, 12h or 2d, or a time such as 2027-01-31T09:00"
-        ) from None
-
-
 def _by_hand(ledger: Ledger, options: argparse.Namespace) -> int:
     ledger.upstreams(time.time())  # so that a mistyped path makes no new file
     try:
         if options.command == "hold":
+            if warning := upstreams.check_name(ledger, options.name, options.new):
+                _fail(one_line(warning))
             print(one_line(upstreams.hold(ledger, options.name, options.span)))
         else:
             print(one_line(upstreams.release(ledger, options.name)))
@@ -116,24 +90,41 @@ def _by_hand(ledger: Ledger, options: argparse.Namespace) -> int:
     return 0
 
 
+def _upstreams(ledger: Ledger, options: argparse.Namespace) -> int:
+    if options.json:
+        print(json.dumps(upstreams.as_json(ledger), indent=2))
+    else:
+        print(*upstreams.describe_each(ledger) or ["No job has named an upstream yet."], sep="\n")
+    return 0
+
+
 def _report(ledger: Ledger, options: argparse.Namespace) -> int:
-    def read() -> list[Row]:
+    def read() -> tuple[list[str], list[Row]]:
         now = time.time()
-        return summarise(ledger.read(max(options.since or 0, now - KEEP)), now)
+        since = max(options.since or 0, now - KEEP)
+        tallies = ledger.read(since)
+        outages = [] if options.json else upstreams.describe(ledger, since)
+        return outages + describe_preview(tallies), summarise(tallies, now)
 
     def read_or_explain() -> tuple[list[str], list[Row]]:
         try:
-            rows = read()
-            return upstreams.describe(ledger) + [empty] * (not rows), rows
+            notices, rows = read()
+            return notices + [empty] * (not rows), rows
         except Exception as error:  # it may be back by the next refresh
             return [_unreadable(error)], []
 
     empty = _EMPTY.format(period=" for that period" if options.since else "")
-    rows = [] if options.watch else read()
+    notices, rows = ([], []) if options.watch else read()
+    if notices:
+        print(
+            *notices,
+            sep="\n",
+            end="\n\n",
+            file=sys.stderr if options.json else sys.stdout,
+            flush=True,
+        )
     if options.json:
         print(json.dumps([_as_json(row) for row in rows], indent=2))
-    elif not options.watch and (outages := upstreams.describe(ledger)):
-        print(*outages, sep="\n", end="\n\n", flush=True)
     if not (rows or options.watch):
         print(empty, file=sys.stderr if options.json else sys.stdout)
     elif not options.json:
@@ -149,14 +140,10 @@ def _as_json(row: Row) -> dict[str, object]:
     plain = ("job", "cause", "hidden", "gave_up", "discarded", "reported")
     return {
         **{name: getattr(row, name) for name in plain},
-        "first_seen": _timestamp(row.first_seen),
-        "last_seen": _timestamp(row.last_seen),
+        "first_seen": iso(row.first_seen),
+        "last_seen": iso(row.last_seen),
         "message": row.message,
     }
-
-
-def _timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
 
 
 def _unreadable(error: Exception) -> str:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from .._base.text import counted
+from .._report.preview import PREVIEW
 from .._storage.ledger import HOUR, Tally
 
 
@@ -25,6 +27,8 @@ def summarise(tallies: Iterable[Tally], now: float) -> list[Row]:
     """The rows, worst first."""
     rows: dict[tuple[str, str], Row] = {}
     for tally in sorted(tallies, key=lambda tally: tally.last_seen):
+        if tally.job == PREVIEW:
+            continue
         if (row := rows.get(tally[:2])) is None:
             row = rows[tally[:2]] = Row(tally.job, tally.cause, tally.first_seen)
         row.last_seen, row.message = tally.last_seen, tally.message
@@ -36,3 +40,10 @@ def summarise(tallies: Iterable[Tally], now: float) -> list[Row]:
         if (age := max(int(now // HOUR - tally.last_seen // HOUR), 0)) < 24:
             row.day[23 - age] += max(tally.hidden + tally.gave_up + tally.discarded, 1)
     return sorted(rows.values(), key=lambda row: (-row.gave_up, -row.hidden, row.job, row.cause))
+
+
+def describe_preview(tallies: Iterable[Tally]) -> list[str]:
+    if not (counts := [tally for tally in tallies if tally.job == PREVIEW]):
+        return []
+    got, would_get = sum(each.hidden for each in counts), sum(each.reported for each in counts)
+    return [f"Preview: Sentry got {counted(got, 'event')}, and would have got {would_get:,}."]

@@ -11,6 +11,12 @@ from .._base.text import name_of
 from .._rules.rules import Rule, implied_transient
 
 
+class UpstreamDownError(Exception):
+    """Carries a job that was not run out to its runner. Decorators clean up as for any failure."""
+
+    __module__ = "frequent_failure"
+
+
 class State(Enum):
     """Only `_report.outcomes` changes it."""
 
@@ -59,6 +65,8 @@ class Failure:
     state: State = State.OPEN
     #: An event for it was dropped, so Sentry is owed a report unless it heals.
     was_captured: bool = False
+    #: In a preview: it would have been reported, so the next event about it stands for that report.
+    is_owed_an_event: bool = False
     #: Its `UpstreamCall`, and whether that upstream is down or held.
     use: Any = None
     is_upstreams_fault: bool = False
@@ -75,6 +83,10 @@ class Failure:
     @property
     def is_exhausted(self) -> bool:
         return self.state in (State.EXHAUSTED, State.DEAD)
+
+    @property
+    def was_run(self) -> bool:
+        return not isinstance(self.error, UpstreamDownError)
 
     def led_to(self, error: BaseException) -> bool:
         """Whether `error` came by way of this failure. Calls that await one future get one

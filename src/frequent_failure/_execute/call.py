@@ -7,7 +7,7 @@ from typing import Any
 
 from .._base.log import log, log_and_suppress
 from .._classify.runners import Runner, runner_without_install
-from .._error.failure import UNDECIDED, Failure, State, clock
+from .._error.failure import UNDECIDED, Failure, State, UpstreamDownError, clock
 from .._error.marks import failure_of, mark
 from .._error.wrapper import wrap
 from .._report import deferred, outcomes, safety_net
@@ -18,7 +18,6 @@ from .._upstreams.call import UpstreamCall
 from .._upstreams.ids import id_of_a_plain_call
 from .executor import Executor
 from .function import DecoratedFunction, layers_of, rule_for, rules_of
-from .gate import UpstreamDownError
 from .run import Run
 from .supervision import Supervision
 

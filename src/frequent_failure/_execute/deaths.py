@@ -35,11 +35,11 @@ def report_expired(
     error = JobExpiredError("the runner dropped the job's retry before it could run")
     failure, is_covered = Failure(error, name, id=id, attempt=attempts), False
     with log_and_suppress("asking after an upstream"):
-        is_covered = any(
-            use.answers_for_expiry(failure)
-            for layer in layers_of(function)
-            for use in layer.upstream_calls(args, kwargs or {}).values()
-        )
+        layers = layers_of(function)
+        uses = [use for each in layers for use in each.upstream_calls(args, kwargs or {}).values()]
+        is_covered = any(use.answers_for_expiry(failure) for use in uses)
+        for use in uses:
+            use.has_ended(id)
     outcomes.give_up(failure, handled=False, send=not is_covered)
 
 

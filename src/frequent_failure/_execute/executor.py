@@ -11,8 +11,9 @@ from .._base.records import Job
 from .._error.failure import Failure
 from .._error.marks import failure_of, mark
 from .._error.wrapper import unwrap_with_traceback, wrap
-from .._report import deferred, outcomes, safety_net
+from .._report import deferred, outcomes, preview, safety_net
 from .._report.scope import Scope
+from .._report.settings import settings
 from .._rules.decide import Discard, Postpone, Retry, UseRunnerPolicy, decide, out_of_attempts
 from .._rules.rules import Rule
 from .run import Run
@@ -60,6 +61,8 @@ class Executor(Scope):
     ) -> BaseException | None:
         """Return what the job should raise, if anything."""
         run, error, fault = self.run, failure.error, None
+        # Asked first, since steering the runner changes its answer.
+        is_previewed = settings.preview and failure.was_run and self._would_be_an_event(error)
         signal: BaseException | None = None
         action = decide(
             failure.rule,
@@ -83,6 +86,8 @@ class Executor(Scope):
                 fault = refusal
             if signal is not None:
                 self.hide(failure, wait)
+                if is_previewed and signal is not error:
+                    preview.capture(failure)
                 return _carrying(signal, wrapper, failure)
             if fault is None and not isinstance(action, Postpone):
                 action = out_of_attempts(failure.rule)
@@ -95,6 +100,8 @@ class Executor(Scope):
                 mark(error, failure)
             await self.call_back(failure)
             signal = await result_of(run.discard(error))
+            if is_previewed:
+                preview.capture(failure)
             return None if signal is None else _carrying(signal, error, failure)
         with log_and_suppress("stopping the runner's retries"):
             signal = await result_of(run.stop(error))
@@ -102,6 +109,11 @@ class Executor(Scope):
         self.give_up(failure, fault)
         await self.call_back(failure)
         return error if signal is None else _carrying(signal, error, failure)
+
+    def _would_be_an_event(self, error: BaseException) -> bool:
+        with log_and_suppress("asking what Sentry would get"):
+            return self.run.sdk_would_report(error)
+        return False
 
     async def call_back(self, failure: Failure) -> None:
         if (callback := failure.rule.callback) is None:

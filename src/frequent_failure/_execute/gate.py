@@ -5,18 +5,12 @@ from typing import Any
 
 from .._base.log import log_and_suppress
 from .._classify.root_cause import root
-from .._error.failure import Failure
+from .._error.failure import Failure, UpstreamDownError
 from .._error.marks import mark
 from .._report.scope import current, run_around
 from .._rules.rules import Rule
 from .._upstreams.call import UpstreamCall
 from .function import DecoratedFunction, rule_for
-
-
-class UpstreamDownError(Exception):
-    """Carries a job that was not run out to its runner. Decorators clean up as for any failure."""
-
-    __module__ = "frequent_failure"
 
 
 def gated(function: DecoratedFunction) -> Callable[..., Any]:
@@ -52,6 +46,8 @@ def _enter(function: DecoratedFunction, args: Any, kwargs: Any) -> dict[Rule, Up
     call: Any = current.get()
     call.uses = uses = function.upstream_calls(args, kwargs)
     supervision: Any = run_around(call.outer)
+    if supervision:
+        supervision.meets(uses.values())
     if supervision and supervision.run.can_postpone and call.is_the_job(supervision):
         for rule, use in uses.items():
             if not supervision.admits(use):

@@ -101,6 +101,11 @@ class Run(ABC):
         """Whether the job has told its runner that dying of this error is no news."""
         return False
 
+    def sdk_would_report(self, error: BaseException) -> bool:
+        """For a preview: whether Sentry's integration would report this error, were it raised as it
+        is. One that sees the error before we do has no need of this."""
+        return False
+
     def gave_up(self) -> None:
         """Called once a job is dead of a listed error."""
         return None

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from .._base.chains import chain, leaves, printed_cause
@@ -22,7 +22,6 @@ from .._upstreams.waking import Waker
 from .deaths import killed, rule_for_a_kill
 from .executor import Executor
 from .function import rule_for, rules_of
-from .gate import UpstreamDownError
 from .run import Run
 
 
@@ -34,6 +33,9 @@ class Supervision(Executor):
     skipped: Failure | None = None
     _asked: Mapping[str, bool] = frozendict()
     _answered: Mapping[str, UpstreamCall] = frozendict()
+    #: Every upstream that this run has met.
+    _met: Mapping[str, UpstreamCall] = frozendict()
+    _waits_for: str | None = None
     _will_rerun = _may_wait = False
     _raised: BaseException | None = None
     _failure: Failure | None = None
@@ -52,6 +54,10 @@ class Supervision(Executor):
         for use in self._answered.values():
             with log_and_suppress("noting an upstream's answer"):
                 use.succeeded(self.run.id)
+        for name, use in self._met.items():
+            if name != self._waits_for:
+                with log_and_suppress("counting the jobs that wait"):
+                    use.has_ended(self.run.id)
         if self.skipped and self.skipped.state is State.OPEN:
             why = "was not run while its upstream was down, and a decorator kept it from waiting"
             safety_net.release(self.skipped)
@@ -69,6 +75,9 @@ class Supervision(Executor):
     @staticmethod
     def current() -> Supervision | None:
         return run_around(current.get())  # type: ignore[return-value]
+
+    def meets(self, uses: Iterable[UpstreamCall]) -> None:
+        self._met = {**self._met, **{use.name: use for use in uses}}
 
     def admits(self, use: UpstreamCall) -> bool:
         """Asked once for each name, or one rule would take the probe and the next refuse it."""
@@ -163,7 +172,7 @@ class Supervision(Executor):
         rule = failure.rule
         if not (failure.use and self.run.can_postpone):
             return False
-        if isinstance(failure.error, UpstreamDownError):  # it has not had this one
+        if not failure.was_run:  # it has not had this one
             return True
         if isinstance(rule, RetryOn):
             return 1 not in (rule.attempts, self.run.max_attempts)
@@ -234,9 +243,9 @@ class Supervision(Executor):
             with log_and_suppress("noting a job's first attempt"):
                 failure.use.start_afresh(str(failure.id))
         if wait is not None and not failure.attempt:
-            was_run = not isinstance(failure.error, UpstreamDownError)
-            outcomes.postpone(failure, wait, was_run)
-            if was_run:  # a probe may have sent the alert
+            self._waits_for = failure.use.name
+            outcomes.postpone(failure, wait)
+            if failure.was_run:  # a probe may have sent the alert
                 self._flush()
         elif outcomes.hide(failure, wait):
             self._flush()

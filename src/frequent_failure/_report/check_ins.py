@@ -10,6 +10,7 @@ from .._error.wrapper import unwrap
 from .._sentry import sdk
 from . import deferred
 from .scope import current
+from .settings import settings
 
 #: Set as a short-lived run ends, for an integration that checks in after it has the error.
 run_was_quiet: ContextVar[bool] = ContextVar("frequent_failure.quiet", default=False)
@@ -21,6 +22,8 @@ def watch() -> None:
 
 def _takes(send: Callable[[], object], send_as_ok: Callable[[], object]) -> bool:
     """Return whether we have sent this failed check-in, or will."""
+    if settings.preview:
+        return False
     error, scope = sys.exc_info()[1], current.get()
     failure = None if error is None else failure_of(error)
     if failure.state in QUIET if failure else error is None and not scope and run_was_quiet.get():

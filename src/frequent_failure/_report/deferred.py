@@ -7,14 +7,15 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._base.chains import chain, explicit_cause
 from .._base.log import log_and_suppress
 from .._error.failure import QUIET, Failure
 from .._error.wrapper import unwrap
-from . import alarm
+from . import alarm, preview
 from .scope import Scope, outward
+from .settings import settings
 
 MAX_EVENTS = 200
 MAX_SECONDS = 60
@@ -28,6 +29,16 @@ class Deferred(NamedTuple):
     #: It has the exception attached, and so the SDK would send only one such event.
     is_unique: bool = False
     due: float = 0
+    #: For a preview: the event to label, and the failure whose decision covers it.
+    event: Any = None
+    failure: Failure | None = None
+
+    def let_go(self) -> None:
+        if self.failure is not None:
+            preview.label_for(self.event, [self.failure])
+        elif self.event is not None:
+            preview.label(self.event, is_hidden=False)
+        self.send()
 
 
 #: A successful call looks no further unless there is something here.
@@ -50,8 +61,10 @@ def add(scope: Scope, event: Deferred) -> bool:
 def cover(scope: Scope, failure: Failure) -> None:
     """Drop the events about this failure, which ends the scope."""
     causes = {id(unwrap(link)) for link in chain(failure.error, explicit_cause)}
-    if _take(scope, lambda event: id(event.error) in causes and not event.send_as_ok):
+    for event in _take(scope, lambda event: id(event.error) in causes and not event.send_as_ok):
         failure.was_captured = True
+        if settings.preview:  # it goes out once the failure is decided
+            add(scope, event._replace(failure=failure))
 
 
 def finish(
@@ -68,12 +81,17 @@ def finish(
     for event in _take(scope, lambda event: True):
         with log_and_suppress("sending an event that waited"):
             if id(event.error) not in related:
-                event.send()
+                event.let_go()
             elif event.send_as_ok and failure and failure.state in QUIET:
                 event.send_as_ok()
             elif event.send_as_ok or not will_rerun:
                 outer = None if scope.is_run else listener(scope.outer, event.error, or_run=True)
-                _ = (outer and add(outer, event)) or event.send()
+                if not (outer and add(outer, event)):
+                    event.let_go()
+            elif event.failure is not None:
+                event.let_go()
+            elif preview.label(event.event, is_hidden=True):
+                event.send()
 
 
 def listener(scope: Scope | None, error: BaseException, or_run: bool = False) -> Scope | None:
@@ -92,7 +110,7 @@ def _take(scope: Scope, test: Callable[[Deferred], bool]) -> list[Deferred]:
 def _send_due(now: float) -> None:
     for scope in list(waiting):
         for event in _take(scope, lambda event: event.due <= now):
-            event.send()
+            event.let_go()
 
 
 def reset() -> None:

@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING
 
 from .._base.log import ECHO, log, log_and_suppress_all
 from .._base.text import name_of
-from .._error.failure import UNDECIDED, Failure, State
+from .._error.failure import UNDECIDED, Failure, State, UpstreamDownError
 from .._error.marks import failure_of, failures_of, mark
 from .._error.wrapper import FrequentFailureError, unwrap
 from .._sentry import events, sdk
 from .._sentry.events import Report
-from . import deferred, outcomes, safety_net
+from . import deferred, outcomes, preview, safety_net
 from .scope import current, run_around
+from .settings import settings
 
 if TYPE_CHECKING:
     from sentry_sdk.types import Event, Hint
@@ -31,22 +32,37 @@ def judge(event: Event, hint: Hint, is_processed: bool) -> Event | None:
     with log_and_suppress_all("judging an event"):
         if sdk.OURS in hint or event.get("type") not in (None, "error"):
             return event
-        # Our own lines, where warnings are made into events, and a runner's that we answer for.
-        if event.get("logger") == log.name or ECHO in (event.get("extra") or ()):
+        if settings.preview:  # with both hooks, it would be counted twice
+            hint[sdk.OURS] = True
+        if event.get("logger") == log.name:  # our own line, where warnings are made into events
             return None
+        if ECHO in (event.get("extra") or ()):  # a runner's line that we answer for
+            return preview.label(event, is_hidden=True)
         attached = (hint.get("exc_info") or (None, None))[1]
         if (error := _quoted_error(event, hint) if attached is None else attached) is None:
-            return event
-        if _answers_for(event, error):
+            return preview.label(event, is_hidden=False)
+        if isinstance(error, UpstreamDownError) and settings.preview:  # it is of our making
+            return None
+        is_answered = _answers_for(event, error)
+        if is_answered and not settings.preview:
             sdk.allow_again(error)  # it may yet come back unhandled
             sdk.skip_frames(_is_answered_wrapper)
             return None
         events.unwrap_entries(event)
-        if call := deferred.listener(current.get(), error):
-            is_unique = attached is not None and sdk.has_integration("dedupe")
+        failures = _failures(error) if is_answered else []
+        if not is_answered:
+            waits_in = deferred.listener(current.get(), error)
+        else:  # a preview's tag depends on the decision, which the run may have yet to make
+            waits_in = run_around(current.get())
+        if waits_in:
+            is_unique = attached is not None and not is_answered and sdk.has_integration("dedupe")
             send = sdk.sender(event, hint, is_processed)
-            if deferred.add(call, deferred.Deferred(unwrap(error), send, is_unique=is_unique)):
+            waiting = deferred.Deferred(unwrap(error), send, is_unique=is_unique, event=event)
+            if deferred.add(waits_in, waiting._replace(failure=failures[0] if failures else None)):
                 return None
+        if is_answered:
+            return preview.label_for(event, failures)
+        return preview.label(event, is_hidden=False)
     return event
 
 
@@ -84,7 +100,8 @@ def _answers_for(event: Event, error: BaseException) -> bool:
 
 
 def _is_answered_wrapper(error: BaseException) -> bool:
-    return isinstance(error, FrequentFailureError) and bool(_failures(error))
+    is_wrapper = isinstance(error, FrequentFailureError)
+    return is_wrapper and not settings.preview and bool(_failures(error))
 
 
 def hold(failure: Failure) -> None:

@@ -13,6 +13,7 @@ from .._error.marks import tell_the_parent_process
 from .._sentry import events, sdk
 from .._sentry.events import Report
 from .._storage.ledger import Tally
+from . import preview
 from .settings import settings
 from .thinning import IN_FULL, kind_of, thinned
 
@@ -46,10 +47,10 @@ def hide(failure: Failure, wait: float | None, why: str = "", early: bool = Fals
     return False
 
 
-def postpone(failure: Failure, wait: float, was_run: bool) -> None:
+def postpone(failure: Failure, wait: float) -> None:
     failure.state = State.HIDDEN
     why = f"waits up to {wait:.0f} s for {failure.use.name}, and spends no attempt"
-    record(failure, "postponed", why, wait, is_routine=not was_run)
+    record(failure, "postponed", why, wait, is_routine=not failure.was_run)
 
 
 def leave_to_caller(failure: Failure, warning: str | None = None) -> None:
@@ -99,13 +100,20 @@ def report(failure: Failure, details: Report, retry_in: float | None = None) -> 
     with log_and_suppress("reporting a failure"):
         if sdk.client():
             kind = kind_of(failure, details.outcome)
-            sent = bool(thinned(kind, lambda n: events.send(failure, details, n, n > IN_FULL)))
+            sent = bool(send_thinned(kind, failure, details))
         if details.handled and sdk.in_a_child():
             tell_the_parent_process()
             if sent:
                 sdk.outlast_a_pool()
     record(failure, details.outcome, details.why, retry_in, sent, details.calls)
     return sent
+
+
+def send_thinned(kind: str, failure: Failure, details: Report) -> bool | None:
+    """Return whether it went, or in a preview would have, and `None` if it is thinned out."""
+    if settings.preview:  # counted apart, or it would thin out the reports of other workers
+        return thinned(f"preview {kind}", lambda n: preview.would_report(failure, details))
+    return thinned(kind, lambda n: events.send(failure, details, n, n > IN_FULL))
 
 
 def record(

@@ -10,6 +10,7 @@ from .._storage import open_ledger
 from .._storage.fallback import LedgerWithFallback
 
 VARIABLE = "FREQUENT_FAILURE_LEDGER"
+_PREVIEW = "FREQUENT_FAILURE_PREVIEW"
 _UNCHANGED: Any = sentinel("unchanged")
 
 
@@ -18,6 +19,8 @@ class Settings:
         self.on_failure: Callable[[Decision], object] | None = None
         self.thin = True
         self.skip_waits = False
+        self.preview = False
+        self._chosen_preview: bool | None = None
         self.ledger = LedgerWithFallback(None)
         self._configured = False
         self.ledger_url = ""
@@ -27,8 +30,15 @@ class Settings:
         self.ledger = LedgerWithFallback(open_ledger(chosen) if chosen else None)
         self._configured, self.ledger_url = bool(url), chosen
 
+    def choose_preview(self, preview: bool | None) -> None:
+        if not isinstance(preview, (bool, type(None))):
+            raise TypeError(f"preview must be True or False, not {preview!r}")
+        self._chosen_preview = preview
+        self.preview = _is_on(_PREVIEW) if preview is None else preview
+
     def read_environment(self) -> None:
         """Called as jobs are declared, so that a bad URL fails at start-up and not in an outage."""
+        self.choose_preview(self._chosen_preview)
         if not self._configured and os.environ.get(VARIABLE, "").strip() != self.ledger_url:
             self.choose_ledger(None)
 
@@ -43,8 +53,16 @@ class Settings:
     def for_a_test(self, on_failure: Callable[[Decision], object]) -> None:
         """No waits, and no real ledger, whatever the environment names."""
         self.on_failure, self.skip_waits = on_failure, True
+        self.choose_preview(False)
         self.ledger = LedgerWithFallback(None)
         self._configured, self.ledger_url = True, "memory"
+
+
+def _is_on(variable: str) -> bool:
+    word = os.environ.get(variable, "").strip().lower()
+    if word not in ("1", "true", "yes", "on", "0", "false", "no", "off", ""):
+        raise ValueError(f"{variable} must be 1 or 0, not {word!r}")
+    return word in ("1", "true", "yes", "on")
 
 
 settings = Settings()
@@ -56,20 +74,24 @@ def configure(
     on_failure: Callable[[Decision], object] | None = _UNCHANGED,
     *,
     thin: bool = _UNCHANGED,
+    preview: bool | None = _UNCHANGED,
 ) -> None:
     """Set where counts are kept, who hears of each decision, and whether floods are thinned.
+    With `preview`, nothing is hidden yet, and what would be is tagged.
 
         configure(ledger="redis://localhost:6379/1", on_failure=count_it)
 
     What is left out stays as it is, and `None` restores a default. With no arguments at all,
     every default is restored.
     """
-    if all(option is _UNCHANGED for option in (ledger, on_failure, thin)):
-        ledger, on_failure, thin = None, None, True
+    if all(option is _UNCHANGED for option in (ledger, on_failure, thin, preview)):
+        ledger, on_failure, thin, preview = None, None, True, None
     if on_failure not in (_UNCHANGED, None) and (
         not callable(on_failure) or inspect.iscoroutinefunction(on_failure)
     ):
         raise TypeError(f"on_failure must be a plain function of one record, not {on_failure!r}")
+    if preview is not _UNCHANGED:
+        settings.choose_preview(preview)
     if ledger is not _UNCHANGED:
         settings.choose_ledger(ledger)
     if on_failure is not _UNCHANGED:

@@ -41,6 +41,7 @@ class Upstream:
         self.hold_for = seconds(hold_for, "hold_for")
         #: Its alerts' issue in Sentry, which all the names from one function share.
         self.issue = _label(name) if callable(name) else plain_name(name)
+        self.is_fixed = not callable(name)
 
     def resolve(
         self, args: tuple[Any, ...] | None, kwargs: Mapping[str, Any]
@@ -60,7 +61,7 @@ class Upstream:
 
     def _with_options_of(self, other: Upstream) -> Upstream:
         upstream = copy.copy(other)
-        upstream.issue = self.issue
+        upstream.issue, upstream.is_fixed = self.issue, False
         return upstream
 
 

@@ -39,6 +39,15 @@ def capture(event: Any, error: BaseException) -> bool:
     return taken
 
 
+def capture_as_an_integration_would(error: BaseException) -> None:
+    import sentry_sdk
+    from sentry_sdk.utils import event_from_exception
+
+    mechanism = {"type": "generic", "handled": False}
+    event, hint = event_from_exception(error, mechanism=mechanism)
+    sentry_sdk.capture_event(event, hint)
+
+
 @cache
 def _watch_forks() -> None:
     """A report may be the only event that a worker's main process ever sends."""

@@ -54,5 +54,8 @@ class Ledger(Protocol):
     def hold(self, name: str, jobs: Iterable[str], until: float) -> bool:
         """Count these jobs as waiting until then, and return true."""
 
+    def listed(self, name: str, now: float, count: int) -> list[str]:
+        """As `held`, newest first, for a reader that must not write."""
+
     def held(self, name: str, now: float, count: int, newest: bool) -> list[str]:
         """Some of those that wait, in the order of their `until`, or `newest` first."""

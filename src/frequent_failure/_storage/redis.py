@@ -141,8 +141,9 @@ class RedisLedger:
 
     def hold(self, name: str, jobs: Iterable[str], until: float) -> bool:
         key, pipeline = self._held(name), self._redis.pipeline(transaction=False)
+        life = max(LATELY, int(until - time.time()))
         pipeline.zadd(key, dict.fromkeys(jobs, until))
-        pipeline.zremrangebyscore(key, 0, time.time()).expire(key, LATELY)
+        pipeline.zremrangebyscore(key, 0, time.time()).expire(key, life)
         return bool(pipeline.execute())
 
     def held(self, name: str, now: float, count: int, newest: bool) -> list[str]:
@@ -151,6 +152,9 @@ class RedisLedger:
         else:
             jobs = self._redis.zrangebyscore(self._held(name), now, "inf", 0, count)
         return list(map(_text, jobs))
+
+    def listed(self, name: str, now: float, count: int) -> list[str]:
+        return self.held(name, now, count, newest=True)
 
     def _held(self, name: str) -> str:
         return f"{self._prefix}:held:{name}"

@@ -125,6 +125,9 @@ class SqliteLedger:
         query = f"{_HELD} {'DESC' if newest else 'ASC'} LIMIT ?"
         return self._write(lambda db: [job for (job,) in db.execute(query, [name, now, count])], "")
 
+    def listed(self, name: str, now: float, count: int) -> list[str]:
+        return [job for (job,) in self._select("held", f"{_HELD} DESC LIMIT ?", name, now, count)]
+
     def _select(self, table: str, query: str, *values: object) -> list[Any]:
         """For the report, which never writes."""
         if not self.path.exists():

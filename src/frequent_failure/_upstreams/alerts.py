@@ -9,7 +9,7 @@ from .._base.records import Decision
 from .._base.text import counted, one_line
 from .._error.failure import Failure
 from .._report import outcomes
-from .._report.thinning import IN_FULL, thinned
+from .._report.settings import settings
 from .._rules.upstream import Upstream
 from .._sentry import events, sdk
 from .circuit import ALERT_EVERY, CircuitState
@@ -19,7 +19,15 @@ from .shared import circuits
 def send(upstream: Upstream, name: str, function: str, failure: Failure, since: float) -> bool:
     """Return whether this outage has had its alert, now or earlier."""
     circuit, now = circuits[name], time.time()
-    if (before := circuit.change(now, lambda state: state.alerted(now))) is None:
+    before: CircuitState | None = circuit.state
+    if settings.preview:  # which must not take the turn of a worker that would send it
+        if now < circuit.state.held_until:
+            return False
+        if settings.ledger.bump({f"preview alert {name}": ALERT_EVERY}) != [1]:
+            return True
+    else:
+        before = circuit.change(now, lambda state: state.alerted(now))
+    if before is None:
         return now < circuit.state.last_alert + ALERT_EVERY
     functions = sorted(before.jobs if before.down_since else [function])
     # While other functions get through, the fault may well lie with something else that these use.
@@ -39,8 +47,7 @@ def send(upstream: Upstream, name: str, function: str, failure: Failure, since: 
     sent: bool | None = False
     with log_and_suppress("reporting an outage"):
         if sdk.client():
-            key = f"upstream_down {upstream.issue}"
-            sent = thinned(key, lambda n: events.send(failure, report, n, n > IN_FULL))
+            sent = outcomes.send_thinned(f"upstream_down {upstream.issue}", failure, report)
     if was_dropped := sent is False and sdk.client():  # the next failure tries again
         circuit.change(now, lambda state: state._replace(last_alert=before.last_alert))
     outcomes.record(failure, "upstream_down", f"found that {why}", reported=bool(sent))

@@ -31,12 +31,24 @@ class UpstreamCall(NamedTuple):
 
     def admits(self) -> bool:
         """Whether a job may run now, if only as a probe."""
-        if not self.is_held(now := time.time()):
+        self._introduce(now := time.time())
+        if not self.is_held(now):
             return True
         return circuits[self.name].change(now, lambda state: state.admitted(now)) is not None
 
+    def _introduce(self, now: float) -> None:
+        """Once, so that the ledger lists it. Names from a function are too many for that."""
+        circuit = circuits[self.name]
+        if not circuit.read(now).is_used and (self.upstream.is_fixed or circuit.is_in_ledger):
+            circuit.change(now, lambda state: state._replace(is_used=True))
+
+    def has_ended(self, id: str | None) -> None:
+        """The job's run is over, and it was not postponed."""
+        circuits[self.name].stop_counting(str(id), time.time())
+
     def succeeded(self, id: str | None) -> None:
         circuit, now = circuits[self.name], time.time()
+        self._introduce(now)
         circuit.last_success, state = now, circuit.read(now)
         circuit.successes.append(Success(now, self.function, id))
         is_news = state.is_down_for(self.function) or (state.history and state.history.find(id))

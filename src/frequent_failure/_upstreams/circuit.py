@@ -26,6 +26,7 @@ _MAX_STRAIN, _RELIEF = 10, 1.5
 _FULL_PACE = 1000
 #: A held job comes back well within this many seconds, so nothing waits for an outage this quiet.
 _SILENCE = 3600
+_OUTLAST_AN_OUTAGE = "cause", "held_until", "held_since", "is_used"
 
 
 class CircuitState(NamedTuple):
@@ -48,10 +49,13 @@ class CircuitState(NamedTuple):
     #: The end of a `Retry-After` that most jobs got, and of a hold by hand.
     limited_until: float = 0
     held_until: float = 0
+    held_since: float = 0
     #: The most jobs that were seen to wait in this outage.
     backlog: int = 0
     #: When the last outage began and ended, and its backlog.
     last_outage: tuple[float, ...] = ()
+    #: A job has named it. It may otherwise be a slip in a hold by hand.
+    is_used: bool = False
 
     def dumps(self) -> str:
         """A worker of the release before keeps no history, and drops ours. What both count is
@@ -107,7 +111,7 @@ class CircuitState(NamedTuple):
 
     def failed(self, now: float, fault: Fault, last_success: float) -> CircuitState:
         """`last_success` is this process's, since none is recorded while all is well."""
-        state = self._without_a_silent_outage(now)
+        state = self.without_a_silent_outage(now)
         if not (state.down_since or fault.is_repeat or state.history.find(fault.id)):
             state = state._replace(strain=state.strain + 1)
         state = state._replace(history=state.history.with_fault(now, fault), cause=fault.cause)
@@ -121,7 +125,7 @@ class CircuitState(NamedTuple):
             return state._replace(limited_until=max(state.limited_until, now + fault.retry_after))
         return state
 
-    def _without_a_silent_outage(self, now: float) -> CircuitState:
+    def without_a_silent_outage(self, now: float) -> CircuitState:
         last = max((each.last for each in self.history.of(self.jobs)), default=now)
         is_over = self.down_since and now > max(last, self.held_until) + _SILENCE
         return self.recovered(last) if is_over else self
@@ -200,7 +204,8 @@ class CircuitState(NamedTuple):
     def recovered(self, now: float) -> CircuitState:
         """An outage is no evidence against any job, so the history starts afresh."""
         outage = (self.down_since, now, self.backlog) if self.down_since else self.last_outage
-        return CircuitState(cause=self.cause, held_until=self.held_until, last_outage=outage)
+        kept = {name: getattr(self, name) for name in _OUTLAST_AN_OUTAGE}
+        return CircuitState(**kept, last_outage=outage)
 
     def alerted(self, now: float) -> CircuitState:
         """A different state unless an alert went within the hour, or a person holds it."""

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from .._report.settings import settings
 from .._storage.ledger import MAX_UPSTREAMS
+from . import outages
 from .circuit import CircuitState
 from .history import Success
 
@@ -66,6 +67,8 @@ class SharedCircuit:
                 if found is None or found[0]:
                     self.state, self._has_strayed = after, found is None
                     self._stored = found[1] if found else self._stored
+                    if after.last_outage != before.last_outage:
+                        settings.ledger.ask(lambda s: outages.add(s, self.name, after))
                     return before
                 self._take(found[1])
         return None
@@ -86,10 +89,19 @@ class SharedCircuit:
         return False
 
     def count_as_done(self, id: str, now: float) -> None:
+        self._forget(id)
+        self._refresh(now)
+
+    def stop_counting(self, id: str, now: float) -> None:
+        """As `count_as_done`, for any job that has ended. It costs nothing while none waits."""
+        self.read(now)
+        if self.waiting:
+            self._forget(id)
+
+    def _forget(self, id: str) -> None:
         settings.ledger.ask(lambda shared: shared.hold(self.name, [id], 0))
         with self._lock:
             self._held_here.pop(id, None)
-        self._refresh(now)
 
     def _take(self, text: str | None) -> None:
         if text != self._stored or self._has_strayed:

@@ -4,17 +4,17 @@ The adapters here use nothing else. See `docs/adapters.md`.
 """
 
 from .._base.log import log_and_suppress, mark_as_echo
-from .._base.text import discard_reason, traceback_of
+from .._base.text import discard_reason, message_of, traceback_of
 from .._classify.runners import (
     mark_installed,
     register_control_flow,
     register_runner,
     register_time_limit,
 )
+from .._error.failure import UpstreamDownError
 from .._execute.deaths import KilledRuns, report_expired, report_killed
 from .._execute.defaults import Default, Defaults
 from .._execute.function import queues_of
-from .._execute.gate import UpstreamDownError
 from .._execute.run import Run
 from .._execute.supervision import Supervision, supervise
 from .._report.settings import offer_redis
@@ -47,6 +47,7 @@ __all__ = [
     "log_and_suppress",
     "mark_as_echo",
     "mark_installed",
+    "message_of",
     "offer_redis",
     "persistently",
     "queues_of",

@@ -105,7 +105,8 @@ class UnknownJobs:
                 outcomes.end(failure, Report("gave_up", why, 1, False))
                 raise
             is_due = age >= REPORT_AFTER
-            is_first = is_due and settings.ledger.bump({f"unknown {name}": self.keep}) == [1]
+            key = "preview " * settings.preview + f"unknown {name}"
+            is_first = is_due and settings.ledger.bump({key: self.keep}) == [1]
             outcomes.hide(failure, wait, f"{waited}, next try in {wait:.0f} s", early=is_first)
             return True
         finally:

@@ -8,7 +8,7 @@ from celery.exceptions import Reject
 from kombu import Exchange, Queue
 from sentry_sdk.integrations.celery import CeleryIntegration
 
-from frequent_failure.runners.celery import _later, install
+from frequent_failure.runners.celery import _dead, _later, install
 
 jobs.start_sentry(CeleryIntegration(monitor_beat_tasks=True))
 jobs.CONTROL += [lambda: current_task.retry(countdown=0, throw=False), Reject]
@@ -116,6 +116,11 @@ def delete_queue(name):
         connection.default_channel.queue_delete(name)
 
 
+def count_dead():
+    with _dead.taken(app) as copies:
+        return len(copies)
+
+
 def record(task_id):
     result = app.AsyncResult(task_id)
     return result.ready() and f"{result.state} {result.result!r} {result.traceback}"
@@ -129,6 +134,7 @@ if __name__ == "__main__":
         send_chain=send_chain,
         send_chord=send_chord,
         record=record,
+        count_dead=count_dead,
         revoke=app.control.revoke,
         scheduled=scheduled,
         send_waiting=send_waiting,

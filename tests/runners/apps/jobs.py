@@ -46,6 +46,8 @@ if "quiet" in FLAGS:
     KEEP["default"] = transient
 ENDLESS = 10_000
 
+if "preview" in FLAGS:
+    os.environ["FREQUENT_FAILURE_PREVIEW"] = "1"
 if "hurry" in FLAGS:
     _unknown.FIRST_WAIT, _unknown.LONGEST_WAIT = 1, 1.5
 if "timeouts" in FLAGS:
@@ -164,6 +166,10 @@ async def linger_async(key, script):
         await asyncio.sleep(0.1)
 
 
+def say(key, text):
+    raise ValueError(text)
+
+
 def finish(key, script):
     """It is a moment from its end when it is given leave."""
     linger(key, script)
@@ -259,6 +265,8 @@ JOBS = {
     "finishes": Spec([transient], budget=1, body=finish),
     "exits": Spec([transient], budget=2, body=lambda key, script: (hit(key), sys.exit(3))),
     "crashes_for_ever": Spec([transient(report_after=3)], budget=ENDLESS, body=crash),
+    "says": Spec([], budget=1, body=say),
+    "discards_once": Spec([discard_on(http_status(404))], budget=1),
     "hangs": Spec([transient], budget=2, body=linger, time_limit=1),
     "crashes": Spec([transient], budget=2, body=crash),
     "crashes_on_policy": Spec([retry_on(attempts=3, wait=0)], budget=1, body=crash),

@@ -40,7 +40,7 @@ def install(
 ) -> None:
     """Let the decorators on this app's tasks see and steer Celery's retries."""
     require("celery", "5.3", "5.7", app, "_tasks", "steps")
-    mark_installed("celery")
+    mark_installed("celery", lambda: _offer_redis(app))
     if dead_queue is not None and not (isinstance(dead_queue, str) and dead_queue.strip()):
         raise TypeError(f"dead_queue must be the name of a queue, not {dead_queue!r}")
     options = _Options(
@@ -54,6 +54,7 @@ def install(
     app.steps["consumer"].add(Waiting)
     signals.worker_init.connect(functools.partial(_on_worker_init, app, module), weak=False)
     signals.task_revoked.connect(_on_revoked)
+    signals.task_failure.connect(_dead.on_failure)
     if os.environ.get("FORKED_BY_MULTIPROCESSING"):
         connect_on_app_finalize(functools.partial(_in_a_spawned_child, app))
     _chords.watch()
@@ -142,6 +143,5 @@ def _offer_redis(app: Celery) -> None:
 def _on_revoked(sender: Task, request: Any, expired: bool, **_: Any) -> None:
     ours = hasattr(sender, "_frequent_failure") and sender._has_rules()
     if ours and expired and (request.retries or _later.WAITS in (request.headers or ())):
-        _dead.park(sender, request)
         call = sender._job_function, request.args, request.kwargs
         report_expired(sender.name, request.retries, request.id, *call)

@@ -46,24 +46,7 @@ class Broker:
         return min(routes)[1] if routes else None
 
     def _publish(self, message: Any, queue: str | None, **options: Any) -> None:
-        """The same bytes again."""
-        kept = ("correlation_id", "reply_to", "priority", "delivery_mode", "MessageGroupId")
-        options |= {name: value for name, value in message.properties.items() if name in kept}
-        with _later.confirming(self._app) as (producer, checks):
-            producer.publish(
-                message.body,
-                exchange="",
-                routing_key=queue,
-                # RabbitMQ drops a message that its headers show to be going round in circles.
-                headers={k: v for k, v in message.headers.items() if "-death" not in k},
-                content_type=message.content_type,
-                content_encoding=message.content_encoding,
-                compression=message.headers.get("compression"),
-                retry=True,
-                retry_policy={"max_retries": 1},
-                **options,
-                **checks,
-            )
+        _later.republish(self._app, message, message.headers, "", queue, **options)
 
 
 class Sqs(Broker):

@@ -69,7 +69,7 @@ class _Watched:
     def cancel(self: Any, *args: Any, **kwargs: Any) -> None:
         """As in a cold shutdown. The broker has the task back unless it was acknowledged."""
         super().cancel(*args, **kwargs)  # type: ignore[misc]
-        if self.acknowledged and self.task._has_rules():
+        if self.acknowledged:
             self._settle("its worker was stopped")
 
     def reject(self, requeue: bool = False) -> None:
@@ -79,7 +79,7 @@ class _Watched:
     @contextmanager
     def _killed_if(self: Any, is_killed: bool, why: str) -> Iterator[None]:
         """Around Celery's own handling, which shows whether the task will run again."""
-        if not (is_killed and self.task._has_rules()):
+        if not is_killed:
             yield
             return
         from celery.worker import state
@@ -94,7 +94,8 @@ class _Watched:
                 yield
         finally:
             _killed.reset(token)
-            _killed_pids.append(self.worker_pid)
+            if self.task._has_rules():
+                _killed_pids.append(self.worker_pid)
             has_failed = self.has_failed or (why == _TOO_LATE and self.acknowledged)
             if self.is_retried or self._is_requeued or has_failed:
                 self._settle(why, is_counted=not is_stopping)
@@ -104,8 +105,10 @@ class _Watched:
             return
         self._is_settled = True
         if not (will_rerun := self._is_requeued or self.is_retried):
-            park(self.task, self._context)
-        elif self._is_requeued and is_counted:
+            park(self.task, self._context, f"JobKilledError: {why}")
+        if not self.task._has_rules():
+            return
+        if self._is_requeued and is_counted:
             self._killed_runs.set(self._earlier_kills + 1)
         facts = {"will_rerun": will_rerun, "function": self.task._job_function}
         report_killed(self.name, self.id, self._run, why, **facts)
@@ -150,7 +153,7 @@ def _on_retry(**_: Any) -> None:
 
 
 def _quieten_request(record: logging.LogRecord) -> bool:
-    return mark_as_echo(record) if _killed.get() else True
+    return mark_as_echo(record) if _has_rules(_killed.get()) else True
 
 
 def _has_rules(request: Any) -> bool:

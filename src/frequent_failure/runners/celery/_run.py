@@ -28,6 +28,8 @@ class Discarded(Ignore):  # type: ignore[misc]
 
 
 class CeleryRun(Run):
+    _died_of: BaseException | None = None
+
     def __init__(self, function: Any, task: Task, request: Any, args: Any, kwargs: Any) -> None:
         super().__init__(function, task.name, request.id, args, kwargs)
         self._task, self._request = task, request
@@ -119,6 +121,7 @@ class CeleryRun(Run):
         return options
 
     def stop(self, error: BaseException) -> None:
+        self._died_of = error
         if hasattr(self._task, "_orig_run"):
             self._request.called_directly = True  # so `autoretry_for` raises, and does not publish
         _chords.answer_for(self._task.backend, self._request)
@@ -162,8 +165,13 @@ class CeleryRun(Run):
     def ran_out(self, error: BaseException) -> bool:
         return isinstance(error, MaxRetriesExceededError) and not self.will_rerun(error)
 
+    def sdk_would_report(self, error: BaseException) -> bool:
+        return not (self.will_rerun(error) or self.expects(error))
+
     def gave_up(self) -> None:
-        _dead.park(self._task, self._request)
+        """Celery's signal would do as well, but for a result backend or a hook that fails first."""
+        if self._died_of is not None:
+            _dead.park(self._task, self._request, self._died_of)
 
     def expects(self, error: BaseException) -> bool:
         return isinstance(error, tuple(self._task.throws))

@@ -40,7 +40,7 @@ def install(
 ) -> None:
     """Let the decorators on this broker's actors see and steer Dramatiq's retries."""
     require("dramatiq", "1.17", "2.2", Middleware, "after_consumer_thread_boot")
-    mark_installed("dramatiq")
+    mark_installed("dramatiq", lambda: _offer_redis(broker))
     # No later worker will come to a test's broker, whose `join` would wait for ever.
     unknown = UnknownJobs(None if isinstance(broker, StubBroker) else keep_unknown)
     defaults = Defaults(default)
@@ -53,6 +53,11 @@ def install(
 
 def _redis_pool(broker: Broker) -> Any:
     return getattr(getattr(broker, "client", None), "connection_pool", None)
+
+
+def _offer_redis(broker: Any) -> None:
+    if pool := _redis_pool(broker):
+        offer_redis(lambda: pool, f"{broker.namespace}:" * (broker.namespace != "dramatiq"))
 
 
 class _Middleware(Middleware):
@@ -102,8 +107,7 @@ class _Middleware(Middleware):
                     each.after_process_message(broker, message, exception=error)
 
     def before_worker_boot(self, broker: Any, worker: Any) -> None:
-        if pool := _redis_pool(broker):
-            offer_redis(lambda: pool, f"{broker.namespace}:" * (broker.namespace != "dramatiq"))
+        _offer_redis(broker)
 
     def after_enqueue(self, broker: Broker, message: Any, delay: Any) -> None:
         has_enqueued.set(True)

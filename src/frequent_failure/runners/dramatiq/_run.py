@@ -112,6 +112,9 @@ class DramatiqRun(Run):
     def expects(self, error: BaseException) -> bool:
         return isinstance(error, self._option("throws") or ())
 
+    def sdk_would_report(self, error: BaseException) -> bool:
+        return not self.expects(error)
+
     def block_on(self, awaitable: Awaitable[Any]) -> None:
         if (thread := get_event_loop_thread()) is None:
             super().block_on(awaitable)

@@ -53,7 +53,7 @@ def install(
     """Let the decorators on this instance's tasks see and steer Huey's retries."""
     needs = "_registry._registry", "_get_timestamp", "deserialize_task", "read_schedule"
     require("huey", "2.6", "3.6", huey, *needs)
-    mark_installed("huey")
+    mark_installed("huey", lambda: _offer_redis(huey))
     huey._frequent_failure_defaults = Defaults(default)
     for task_class in huey._registry._registry.values():
         _refuse_queues(huey, task_class)
@@ -70,11 +70,16 @@ def install(
         huey.on_startup("frequent_failure")(functools.partial(_on_startup, huey))
 
 
+def _offer_redis(huey: Huey) -> None:
+    if isinstance(huey.storage, RedisStorage):
+        offer_redis(lambda: huey.storage.pool)
+
+
 def _on_startup(huey: Huey) -> None:
     """Called in each of the consumer's workers, which may be threads or processes."""
     huey._frequent_failure_kills.take_over()
+    _offer_redis(huey)
     if isinstance(huey.storage, RedisStorage):
-        offer_redis(lambda: huey.storage.pool)
         with _starting, log_and_suppress("setting up the waking of held jobs"):
             huey._frequent_failure_waker = huey._frequent_failure_waker or ScheduleWaker(huey)
             huey._frequent_failure_waker.start()
@@ -188,6 +193,9 @@ class _HueyRun(Run):
         if not self._task.retries:
             return None
         return self._again(error, None) if isinstance(error, FrequentFailureError) else error
+
+    def sdk_would_report(self, error: BaseException) -> bool:
+        return True
 
     def has_retries(self, error: BaseException) -> bool:
         return bool(self._task.retries or _counts.add(self._huey.storage, RUNS, self._task, 0))

@@ -64,6 +64,9 @@ class RqRun(Run):
     def will_rerun(self, error: BaseException) -> bool:
         return bool(self._retries and self._job.should_retry)
 
+    def sdk_would_report(self, error: BaseException) -> bool:
+        return self._retries and not self.will_rerun(error)
+
     def stop(self, error: BaseException) -> None:
         self.is_listed = True
         if self._job.retries_left:

@@ -59,10 +59,10 @@ def install(
 ) -> None:
     """Let the decorators on this broker's tasks see and steer Taskiq's retries."""
     require("taskiq", "0.12", "0.13", broker, "formatter", "find_task", "middlewares")
-    mark_installed("taskiq")
     unknown, defaults = UnknownJobs(keep_unknown), Defaults(default)
     if (ours := _ours(broker)) is None:
         broker.add_middlewares(ours := _Middleware(broker))
+    mark_installed("taskiq", ours.offer_redis)
     ours.unknown, ours.defaults = unknown, defaults
     logging.getLogger("taskiq.receiver.receiver").addFilter(_unless_skipped)
 
@@ -117,6 +117,10 @@ class _Middleware(TaskiqMiddleware):
         # An unknown task is dropped before any middleware runs, so we listen first.
         broker.listen = functools.partial(self._listen, broker.listen)
 
+    def offer_redis(self) -> None:
+        if self.later.redis_pool is not None:
+            offer_redis(lambda: self.later.redis_pool)
+
     def startup(self) -> None:
         for name, task in self.broker.get_all_tasks().items():
             for queue in queues_of(task.original_func, self.defaults):
@@ -170,8 +174,7 @@ class _Middleware(TaskiqMiddleware):
     async def _listen(self, original: Any) -> AsyncGenerator[Any]:
         if not isinstance(self.broker.formatter, _DecodeOnce):
             self.broker.formatter = _DecodeOnce(self.broker.formatter)
-        if self.later.redis_pool is not None:
-            offer_redis(lambda: self.later.redis_pool)
+        self.offer_redis()
         # Every worker gets a broadcast, so each that put it back would multiply it.
         broadcasts = any("PubSub" in base.__name__ for base in type(self.broker).__mro__)
         async with self.later.running(), aclosing(original()) as deliveries:

@@ -7,21 +7,23 @@ def test_an_outage_is_reported_once(failures):
 """
 
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from ._base.records import Decision
-from ._report import alarm, deferred, safety_net
-from ._report.filter import before_send
-from ._report.settings import settings
-from ._upstreams.shared import circuits
+from .._base.records import Decision
+from .._report import alarm, deferred, safety_net
+from .._report.filter import before_send
+from .._report.settings import settings
+from .._upstreams.shared import circuits
+from ._worker import SimulatedJob, Worker
 
 if TYPE_CHECKING:
     from sentry_sdk.envelope import Envelope
 
-__all__ = ["Failures", "failures"]
+__all__ = ["Failures", "SimulatedJob", "Worker", "failures"]
 
 
 @dataclass
@@ -31,6 +33,15 @@ class Failures:
     events: list[dict[str, Any]] = field(default_factory=list, repr=False)
     #: Every decision, as `configure(on_failure=...)` gets it.
     decisions: list[Decision] = field(default_factory=list)
+    _cleanups: ExitStack = field(default_factory=ExitStack, repr=False)
+
+    def worker(self, app: object = None, *, retries: int = 0, retry_delay: float = 0) -> Worker:
+        """Run jobs as a worker would, with no broker and on a simulated clock.
+
+        `app` is a Celery app, a Dramatiq broker or a Huey instance, whose jobs now come here. For a
+        plain function, `retries` and `retry_delay` are those of a runner that retries every error.
+        """
+        return self._cleanups.enter_context(Worker(retries, retry_delay).running(app))
 
     def exit(self) -> None:
         """Report what would be reported if the process ended now."""
@@ -68,7 +79,7 @@ def failures() -> Iterator[Failures]:
     settings.for_a_test(seen.decisions.append)
     _forget()
     try:
-        with sentry_sdk.isolation_scope():
+        with sentry_sdk.isolation_scope(), seen._cleanups:
             yield seen
     finally:
         _forget()

@@ -1,0 +1,73 @@
+"""`upstreams()`: the state of each, for a program to read."""
+
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Literal
+
+from .._classify.runners import installed
+from .._report.settings import VARIABLE, settings
+from .._storage import open_ledger
+from .._storage.ledger import Ledger
+from .circuit import CircuitState
+from .shared import circuits
+
+
+@dataclass(frozen=True, slots=True)
+class UpstreamStatus:
+    name: str
+    #: It is `"held"` by hand.
+    state: Literal["up", "down", "held"]
+    #: When that state began, if it is known.
+    since: datetime | None
+    #: How many jobs wait for it.
+    held: int
+    #: Its last fault, such as "503 from api.example.com", while it is down or jobs wait.
+    cause: str | None
+
+
+def upstreams(ledger: str | None = None) -> list[UpstreamStatus]:
+    """Each upstream that jobs have used, by name. If the ledger cannot be read, this raises.
+
+    waiting = sum(each.held for each in upstreams())
+    """
+    if found := open_ledger(ledger) if ledger else _default_ledger():
+        return of_each(found)
+    if installed and not circuits:  # an empty list would read as "all is well"
+        raise LookupError(f"this process has no ledger to read: pass its URL, or set {VARIABLE}")
+    now = time.time()
+    here = [(name, each.read(now), each.waiting) for name, each in sorted(circuits.items())]
+    return [_status(*each, now) for each in here]
+
+
+def _default_ledger() -> Ledger | None:
+    settings.read_environment()
+    for offer in filter(None, list(installed.values())):
+        offer()
+    return settings.ledger.shared
+
+
+def of_each(ledger: Ledger) -> list[UpstreamStatus]:
+    now = time.time()
+    return [_status(*each, now) for each in read(ledger, now)]
+
+
+def read(ledger: Ledger, now: float) -> list[tuple[str, CircuitState, int]]:
+    """Each one's name, its state, and how many jobs wait."""
+    return [
+        (name, CircuitState.loads(text).without_a_silent_outage(now), waiting)
+        for name, text, waiting in sorted(ledger.upstreams(now))
+    ]
+
+
+def _status(name: str, circuit: CircuitState, waiting: int, now: float) -> UpstreamStatus:
+    state: Literal["up", "down", "held"]
+    if circuit.held_until > now:
+        state, since = "held", circuit.held_since
+    elif circuit.down_since:
+        state, since = "down", circuit.down_since
+    else:
+        state, since = "up", max((circuit.held_until, *circuit.last_outage[1:2]))
+    cause = circuit.cause if circuit.down_since or (waiting and circuit.history.failing()) else ""
+    moment = datetime.fromtimestamp(since, UTC) if since else None
+    return UpstreamStatus(name, state, moment, waiting, cause or None)
