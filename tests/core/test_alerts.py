@@ -7,7 +7,7 @@ import sentry_sdk
 from helpers import Flaky, outcomes, scripted, tag
 from simulation import Service
 
-from frequent_failure import Upstream, transient
+from frequent_failure import Upstream, retry_on, transient
 from frequent_failure._cli.upstreams import hold
 from frequent_failure._report.settings import settings
 from frequent_failure.runners import report_expired
@@ -120,3 +120,10 @@ def test_with_no_alert_to_stand_for_them_each_is_reported(runner, ledger, failur
         runner.now += 1
     expire(job, 3)
     assert outcomes(failures.events) == ["gave_up"] * 3
+
+
+def test_a_lone_jobs_first_alert_counts_that_job(failures):
+    worker = failures.worker()
+    worker.enqueue(retry_on(Flaky, attempts=2, wait=400, upstream="a")(scripted(Flaky)))
+    worker.run(500)
+    assert [event["contexts"]["frequent_failure"]["waiting"] for event in failures.events] == [1]

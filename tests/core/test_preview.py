@@ -77,3 +77,16 @@ def test_the_variable_is_read_as_people_type_it(value, said):
     """
     result = run_python(program, FREQUENT_FAILURE_PREVIEW=value)
     assert said in result.stdout + result.stderr
+
+
+def test_a_helpers_error_that_its_job_swallows_is_not_tagged_since_it_would_be_reported(events):
+    configure(preview=True)
+    helper = transient(Flaky)(scripted(Flaky))
+
+    @transient(KeyError)
+    def job():
+        captured(helper)
+
+    with attempt(1, of=2):
+        job()
+    assert tags(events) == [None]

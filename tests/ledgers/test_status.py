@@ -1,12 +1,14 @@
 """`upstreams()`, and what the command line says of upstreams."""
 
 import json
+import time
 from datetime import UTC, datetime
 
 import pytest
 from helpers import Flaky, captured, run_python, scripted
 
 from frequent_failure import configure, discard_on, retry_on, transient, upstreams
+from frequent_failure._report.settings import settings
 from frequent_failure._upstreams.shared import circuits
 
 
@@ -117,3 +119,12 @@ def test_a_hold_on_a_name_that_no_job_has_used_says_so(failures, url, command):
         assert (status, "no job has used" in error, "nearest is payments" in error) == (0, 1, 1)
     assert (hold("payments")[::2], hold("payments2", "--new")[::2]) == ((0, ""), (0, ""))
     assert [each.name for each in upstreams()] == ["mail", "payments", "payments2"]
+
+
+def test_waking_a_job_that_has_ended_does_not_count_it_again(failures, url):
+    configure(ledger=url)
+    ledger, now = settings.ledger.shared, time.time()
+    ledger.hold("a", ["waits", "ended"], now + 900)
+    ledger.hold("a", ["ended"], 0)
+    ledger.hold("a", ["waits", "ended", "unknown"], now + 60, add=False)
+    assert [ledger.held("a", now + later, 9, True) for later in (0, 61)] == [["waits"], []]

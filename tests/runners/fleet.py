@@ -63,6 +63,7 @@ class Fleet(ExitStack):
     burst        RQ's worker stops once its queue is empty
     policies     RabbitMQ limits each queue's life, length and time to live
     preview      nothing is hidden yet
+    exchange     with `topic`, the route names the exchange too
     relaunch     Celery retries a task whose process is lost
     tardy        Taskiq's jobs end while a middleware shuts down
     quiet        the only default rule is `transient`

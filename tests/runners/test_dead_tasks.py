@@ -100,3 +100,38 @@ def test_a_copy_in_the_first_stored_form_is_listed_and_run(narrowing):
         assert fleet.celery("dead", "rerun", *narrowing).startswith("1 of 1")
         fleet.worker()
         fleet.until(lambda: fleet.runs("old"))
+
+
+@with_own_workers(["dead"], ["celery"])
+def test_so_is_a_call_that_does_not_fit_and_one_out_of_its_own_retries(fleet):
+    fleet.worker()
+    fleet.ask("send_unchecked", "asks", "too few")
+    fleet.send("asks", "private", "401")
+    fleet.record("private")
+    fleet.settle(0.5)
+    assert listed(fleet) == [("asks", "TypeError"), ("asks", "MaxRetriesExceededError")]
+    line = fleet.celery("dead", "list", "--error", "401 client")
+    assert (line.endswith("1 of 2 dead tasks\n"), "args:" in line) == (True, False)
+
+
+@with_own_workers([], [], [("celery", "dead topic exchange rabbitmq")])
+def test_a_copy_is_the_message_as_it_was_sent_and_takes_none_of_its_routes(fleet):
+    fleet.worker()
+    fleet.until(lambda: " ready." in fleet.log())
+    fleet.ask("send_in_private", "spoilt", "418,200", {"card": "4111"})
+    fleet.until(lambda: "(hidden)" in fleet.celery("dead", "list", "--args"))
+    assert fleet.runs("spoilt") == 1
+    assert fleet.celery("dead", "rerun").startswith("1 of 1")
+    fleet.until(lambda: " succeeded in " in fleet.log())
+    assert (fleet.runs("spoilt"), listed(fleet)) == (2, [])
+
+
+@with_own_workers(["dead logs"], ["celery"])
+def test_a_chords_member_runs_again_without_its_chord(fleet):
+    fleet.worker()
+    fleet.ask("send_chord", ["no_budget", "member", "503,200"], ["plain", "after", "200"])
+    fleet.until(lambda: "Chord '" in fleet.log())
+    assert fleet.celery("dead", "rerun").startswith("1 of 1")
+    fleet.until(lambda: fleet.runs("member") == 2)
+    fleet.settle()
+    assert (fleet.runs("after"), fleet.outcomes()) == (0, ["gave_up"])

@@ -8,6 +8,8 @@ import rq.defaults
 from fleet import OTHER_BROKERS, with_own_workers
 from helpers import run_python
 
+from frequent_failure import upstreams
+
 KEYS = [f"job{number}" for number in range(12)]
 
 
@@ -194,3 +196,23 @@ def test_a_burst_wakes_the_jobs_that_another_worker_held(fleet):
     fleet.command("release", "payments")
     fleet.worker("burst")
     fleet.until(lambda: all(map(fleet.runs, KEYS)))
+
+
+@with_own_workers([""], ["celery"])
+def test_jobs_that_expire_or_are_revoked_stop_counting_as_held(fleet):
+    def status():
+        return [(each.state, each.held) for each in upstreams(fleet.redis.url)]
+
+    fleet.upstream.is_down = True
+    fleet.worker()
+    fleet.ask("send", "plain", "first", "200")
+    fleet.until(lambda: fleet.upstream.refused)
+    for number in range(20):
+        fleet.send("depends_quietly", f"job{number}")
+    for number in range(10):
+        fleet.ask("send_expiring_in", 6, "depends_quietly", f"expires{number}", "200")
+    fleet.until(lambda: status() == [("down", 30)])
+    fleet.until(lambda: status() == [("down", 20)], timeout=20)
+    fleet.ask("revoke", list(fleet.ids.values())[::2])
+    fleet.upstream.is_down = False
+    fleet.until(lambda: status() == [("up", 0)], timeout=30)

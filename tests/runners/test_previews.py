@@ -47,7 +47,7 @@ def summary(events):
 def test_sentry_gets_what_it_would_and_what_is_not_tagged_is_what_stays(runner, capsys):
     # Celery and arq would not retry the decorated jobs without us.
     jobs, flags = (BARE, "quiet") if runner in ("celery", "arq") else (JOBS, "")
-    flags += " sdk2 logs integration" if runner in ("huey", "taskiq") else " logs"
+    flags += " sdk2 logs integration" if runner in ("arq", "huey", "taskiq") else " logs"
     stock, live = (events_of(runner, f"{flags} {mode}", jobs) for mode in ("stock", ""))
     previewed = events_of(runner, f"{flags} preview", jobs)
     assert summary(previewed) == summary(stock)
@@ -58,12 +58,20 @@ def test_sentry_gets_what_it_would_and_what_is_not_tagged_is_what_stays(runner, 
     assert line in capsys.readouterr().out
 
 
-def test_a_rule_still_retries_and_shows_what_it_hid():
-    with Fleet("celery", "preview") as fleet:
+@pytest.mark.parametrize(("runner", "flags"), [("celery", ""), ("arq", "sdk2")])
+def test_a_rule_still_retries_and_shows_what_it_hid(runner, flags):
+    with Fleet(runner, f"preview {flags}") as fleet:
         fleet.worker()
         fleet.send("flaky", "heals", "503,200")
         fleet.send("discards_once", "discarded", "404")
-        fleet.until(lambda: fleet.runs("heals") == 2 and len(fleet.events()) == 2)
+        fleet.until(lambda: fleet.runs("heals") == 2 and len(fleet.events()) >= 2)
+        fleet.settle()
         assert [(chain(e), tag(e, "preview")) for e in fleet.events()] == [
             (["HTTPError"], "hidden")
         ] * 2
+
+
+@pytest.mark.parametrize("flags", ["early", "early logs"])
+def test_with_no_integration_it_adds_no_event(flags):
+    stock, previewed = (events_of("dramatiq", f"{flags} {m}", JOBS) for m in ("stock", "preview"))
+    assert summary(previewed) == summary(stock)

@@ -1,12 +1,16 @@
 """The simulated worker must say what a real one does. The real ones are in `test_contract.py`."""
 
 import os
+import time
+from datetime import UTC, datetime, timedelta
 
 import celery
 import dramatiq
 import huey
 import pytest
 from dramatiq.brokers.redis import RedisBroker
+from dramatiq.results import Results
+from dramatiq.results.backends import RedisBackend
 from fleet import APPS, ROOT
 from helpers import Flaky, Gone, outcomes, run_python, scripted
 from loopback import free_port
@@ -15,6 +19,7 @@ from frequent_failure import discard_on, not_sent, retry_on, transient
 from frequent_failure.runners import celery as on_celery
 from frequent_failure.runners import dramatiq as on_dramatiq
 from frequent_failure.runners import huey as on_huey
+from frequent_failure.testing import Worker
 
 
 def declare(runner, failures, function, retries=0):
@@ -96,6 +101,72 @@ def test_celerys_own_retry_chain_and_expiry_work(failures):
     last.apply_async(countdown=60, expires=30)
     worker.run()
     assert seen == [("result", 20)]
+
+
+def test_so_do_its_revoke_and_dates_from_the_real_clock(failures):
+    on_celery.install(app := celery.Celery(broker="amqp://127.0.0.1:1", set_as_current=False))
+    worker, times = failures.worker(app), []
+
+    @app.task(name="job", shared=False)
+    def job():
+        times.append(round(worker.elapsed / 60))
+
+    worker.run(7200)
+    job.apply_async(countdown=60).revoke()
+    job.apply_async(expires=datetime.now(UTC) + timedelta(minutes=10))
+    job.apply_async(eta=datetime.now(UTC) + timedelta(hours=1))
+    worker.run()
+    assert times == [120, 180]
+
+
+@pytest.mark.parametrize("again", range(2))
+def test_and_its_requeue_and_signals_with_nothing_left_for_the_next_test(failures, again):
+    on_celery.install(app := celery.Celery(broker="amqp://127.0.0.1:1", set_as_current=False))
+    worker, tenants = failures.worker(app), []
+
+    @app.task(bind=True, name="job", shared=False, acks_late=True)
+    def job(self):
+        tenants.append(self.request.tenant)
+        if len(tenants) < 3:
+            raise celery.exceptions.Reject(requeue=True)
+
+    def add_a_header(headers, **_):
+        headers["tenant"] = "ann"
+
+    celery.signals.before_task_publish.connect(add_a_header)
+    assert job.apply_async(task_id="fixed").state == "PENDING"
+    celery.signals.before_task_publish.disconnect(add_a_header)
+    app.send_task("another.services.task")
+    worker.run(3000)
+    assert (tenants, [job.state for job in worker.jobs]) == (["ann"] * 3, ["done", "waiting"])
+
+
+def test_a_module_that_took_the_simulated_clock_gets_the_real_one_back(failures):
+    with Worker(0, 0).running(None) as worker:
+        taken = time.time
+        worker.run(3000)
+    assert taken() == pytest.approx(time.time(), abs=60)
+
+
+def test_dramatiq_keeps_its_max_age_and_its_results_to_itself(failures):
+    url = f"redis://127.0.0.1:{free_port()}"
+    on_dramatiq.install(broker := RedisBroker(url=url))
+    broker.add_middleware(Results(backend=RedisBackend(url=url)))
+    actor = dramatiq.actor(scripted("result"), broker=broker, store_results=True)
+    worker = failures.worker(broker)
+    message = actor.send()
+    actor.send_with_options(max_age=1000, delay=3000)
+    worker.run()
+    assert [(job.calls, job.state) for job in worker.jobs] == [(1, "done"), (0, "dead")]
+    [results] = [each for each in broker.middleware if isinstance(each, Results)]
+    assert message.get_result(backend=results.backend) == "result"
+
+
+def test_a_revoked_huey_task_is_not_called(failures):
+    worker, send = declare("huey", failures, scripted("done"))
+    send().revoke()
+    worker.run()
+    assert [job.calls for job in worker.jobs] == [0]
 
 
 def test_a_coroutine_is_run_and_an_endless_job_is_named(failures):

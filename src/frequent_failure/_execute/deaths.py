@@ -9,6 +9,7 @@ from .._report import outcomes
 from .._report.settings import settings
 from .._rules.rules import REPORT_AFTER, DiscardOn, Rule, implied_transient
 from .._storage.ledger import KEEP
+from .._upstreams.call import UpstreamCall
 from .function import layers_of, rules_of
 
 
@@ -35,12 +36,26 @@ def report_expired(
     error = JobExpiredError("the runner dropped the job's retry before it could run")
     failure, is_covered = Failure(error, name, id=id, attempt=attempts), False
     with log_and_suppress("asking after an upstream"):
-        layers = layers_of(function)
-        uses = [use for each in layers for use in each.upstream_calls(args, kwargs or {}).values()]
+        uses = _upstream_calls(function, args, kwargs)
         is_covered = any(use.answers_for_expiry(failure) for use in uses)
-        for use in uses:
-            use.has_ended(id)
+    forget_held(id, function, args, kwargs)
     outcomes.give_up(failure, handled=False, send=not is_covered)
+
+
+def forget_held(
+    id: str | None, function: object, args: tuple[Any, ...] | None, kwargs: Mapping[str, Any] | None
+) -> None:
+    """The runner has dropped this job, so it waits for its upstreams no more."""
+    with log_and_suppress("counting the jobs that wait"):
+        for use in _upstream_calls(function, args, kwargs):
+            use.has_ended(id)
+
+
+def _upstream_calls(
+    function: object, args: tuple[Any, ...] | None, kwargs: Mapping[str, Any] | None
+) -> list[UpstreamCall]:
+    layers = layers_of(function)
+    return [use for each in layers for use in each.upstream_calls(args, kwargs or {}).values()]
 
 
 def report_killed(

@@ -16,6 +16,7 @@ from .._report.scope import Scope
 from .._report.settings import settings
 from .._rules.decide import Discard, Postpone, Retry, UseRunnerPolicy, decide, out_of_attempts
 from .._rules.rules import Rule
+from .._sentry import sdk
 from .run import Run
 
 
@@ -112,7 +113,9 @@ class Executor(Scope):
 
     def _would_be_an_event(self, error: BaseException) -> bool:
         with log_and_suppress("asking what Sentry would get"):
-            return self.run.sdk_would_report(error)
+            name = self.run.integration
+            is_heard = name is None or sdk.has_integration(name) or sdk.makes_events_of_logs()
+            return is_heard and self.run.sdk_would_report(error)
         return False
 
     async def call_back(self, failure: Failure) -> None:

@@ -23,6 +23,8 @@ class Run(ABC):
     short_lived = False
     #: What the runner raises in a job that takes too long.
     time_limits: tuple[type[BaseException], ...] = ()
+    #: The name of the Sentry integration that `sdk_would_report` speaks of, if it may be off.
+    integration: str | None = None
     #: A `Waker` watches the place where this job would wait.
     can_wake = False
     #: Set before `postpone` if the wait is a long one: the name to give to `Waker.add`.

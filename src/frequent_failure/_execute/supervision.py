@@ -67,8 +67,10 @@ class Supervision(Executor):
             check_ins.run_was_quiet.set(self._failure is not None and self._failure.state in QUIET)
         if deferred.waiting or safety_net.unresolved:
             with log_and_suppress_all("ending a run"):
+                # In this order, so that a preview knows which of its events stand for a report.
+                has_reported = safety_net.run_ended(self, self._will_rerun)
                 deferred.finish(self, self._raised, self._failure)
-                if safety_net.run_ended(self, self._will_rerun):
+                if has_reported:
                     self._flush()
         self._raised = self._failure = self.skipped = None
 

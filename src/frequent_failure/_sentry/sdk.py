@@ -165,6 +165,11 @@ def has_integration(name: str) -> bool:
     return (active := client()) is not None and active.get_integration(name) is not None
 
 
+def makes_events_of_logs() -> bool:
+    logs = (active := client()) and active.get_integration("logging")
+    return any(getattr(logs, name, None) for name in ("_event_handler", "_handler"))  # in 3, in 2
+
+
 def flush() -> None:
     if active := client():
         with log_and_suppress("flushing Sentry"):

@@ -51,8 +51,11 @@ class Ledger(Protocol):
     def swap(self, name: str, old: str | None, new: str) -> tuple[bool, str | None]:
         """Store `new` if the state is still `old`. Return whether so, and the state now stored."""
 
-    def hold(self, name: str, jobs: Iterable[str], until: float) -> bool:
-        """Count these jobs as waiting until then, and return true."""
+    def hold(self, name: str, jobs: Iterable[str], until: float, add: bool = True) -> bool:
+        """Count these jobs as waiting until then, and return true.
+
+        Without `add`, one that is not counted now stays uncounted.
+        """
 
     def listed(self, name: str, now: float, count: int) -> list[str]:
         """As `held`, newest first, for a reader that must not write."""

@@ -139,10 +139,10 @@ class RedisLedger:
         is_done, state = self._redis.eval(_SWAP, 1, self._upstreams, *arguments)
         return bool(is_done), _text(state)
 
-    def hold(self, name: str, jobs: Iterable[str], until: float) -> bool:
+    def hold(self, name: str, jobs: Iterable[str], until: float, add: bool = True) -> bool:
         key, pipeline = self._held(name), self._redis.pipeline(transaction=False)
         life = max(LATELY, int(until - time.time()))
-        pipeline.zadd(key, dict.fromkeys(jobs, until))
+        pipeline.zadd(key, dict.fromkeys(jobs, until), xx=not add)
         pipeline.zremrangebyscore(key, 0, time.time()).expire(key, life)
         return bool(pipeline.execute())
 

@@ -38,6 +38,8 @@ _UPSTREAMS = (
 _STATE = "SELECT max(state) FROM upstreams WHERE name = ?"
 _WAITING = "SELECT count(*) FROM held WHERE name = ? AND until > ?"
 _HELD = "SELECT job FROM held WHERE name = ? AND until > ? ORDER BY until"
+_ADD_HELD = "REPLACE INTO held (until, name, job) VALUES (?, ?, ?)"
+_MOVE_HELD = "UPDATE held SET until = ? WHERE name = ? AND job = ? AND until > 0"
 _MAKE_ROOM = """
     DELETE FROM upstreams WHERE name IN (
         SELECT name FROM upstreams
@@ -116,9 +118,9 @@ class SqliteLedger:
     def swap(self, name: str, old: str | None, new: str) -> tuple[bool, str | None]:
         return self._write(lambda db: _swap(db, name, old, new))
 
-    def hold(self, name: str, jobs: Iterable[str], until: float) -> bool:
-        rows = [(name, job, until) for job in jobs]
-        self._write(lambda db: db.executemany("REPLACE INTO held VALUES (?, ?, ?)", rows))
+    def hold(self, name: str, jobs: Iterable[str], until: float, add: bool = True) -> bool:
+        rows = [(until, name, job) for job in jobs]
+        self._write(lambda db: db.executemany(_ADD_HELD if add else _MOVE_HELD, rows))
         return True
 
     def held(self, name: str, now: float, count: int, newest: bool) -> list[str]:

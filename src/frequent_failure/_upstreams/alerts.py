@@ -29,6 +29,7 @@ def send(upstream: Upstream, name: str, function: str, failure: Failure, since: 
         before = circuit.change(now, lambda state: state.alerted(now))
     if before is None:
         return now < circuit.state.last_alert + ALERT_EVERY
+    circuit.refresh(now)  # for the count of jobs that wait
     functions = sorted(before.jobs if before.down_since else [function])
     # While other functions get through, the fault may well lie with something else that these use.
     others = {each.function for each in before.history if each.successes and each.last > since}

@@ -40,10 +40,10 @@ class SharedCircuit:
 
     def read(self, now: float) -> CircuitState:
         if not 0 <= now - self._read_at < (FRESH_WHILE_DOWN if self.state.down_since else FRESH):
-            self._refresh(now)
+            self.refresh(now)
         return self.state
 
-    def _refresh(self, now: float) -> None:
+    def refresh(self, now: float) -> None:
         self._read_at = now
         with self._lock:
             found = settings.ledger.ask(lambda shared: shared.upstream(self.name, now))
@@ -90,7 +90,7 @@ class SharedCircuit:
 
     def count_as_done(self, id: str, now: float) -> None:
         self._forget(id)
-        self._refresh(now)
+        self.refresh(now)
 
     def stop_counting(self, id: str, now: float) -> None:
         """As `count_as_done`, for any job that has ended. It costs nothing while none waits."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal
 
+from .._base.log import log
 from .._classify.runners import installed
 from .._report.settings import VARIABLE, settings
 from .._storage import open_ledger
@@ -33,8 +34,8 @@ def upstreams(ledger: str | None = None) -> list[UpstreamStatus]:
     """
     if found := open_ledger(ledger) if ledger else _default_ledger():
         return of_each(found)
-    if installed and not circuits:  # an empty list would read as "all is well"
-        raise LookupError(f"this process has no ledger to read: pass its URL, or set {VARIABLE}")
+    if not circuits:
+        log.warning("upstreams() has no ledger to read: pass its URL, or set %s", VARIABLE)
     now = time.time()
     here = [(name, each.read(now), each.waiting) for name, each in sorted(circuits.items())]
     return [_status(*each, now) for each in here]
@@ -54,10 +55,14 @@ def of_each(ledger: Ledger) -> list[UpstreamStatus]:
 
 def read(ledger: Ledger, now: float) -> list[tuple[str, CircuitState, int]]:
     """Each one's name, its state, and how many jobs wait."""
-    return [
-        (name, CircuitState.loads(text).without_a_silent_outage(now), waiting)
-        for name, text, waiting in sorted(ledger.upstreams(now))
-    ]
+    rows = sorted(ledger.upstreams(now))
+    return [(name, _as_of(now, text, waiting), waiting) for name, text, waiting in rows]
+
+
+def _as_of(now: float, text: str, waiting: int) -> CircuitState:
+    """It takes a call to record that an outage is over, and none may have come."""
+    state = CircuitState.loads(text).without_a_silent_outage(now)
+    return state.recovered(state.changed) if state.pace and not waiting else state
 
 
 def _status(name: str, circuit: CircuitState, waiting: int, now: float) -> UpstreamStatus:

@@ -116,8 +116,8 @@ class Waker(ABC):
         return woken
 
     def _take(self, name: str, jobs: Jobs, ledger: Any, now: float) -> int:
-        # They are due, and soon count as waiting no more.
-        ledger.hold(name.removeprefix(TRIED), jobs, now + GRACE)
+        # They are due, and soon count as waiting no more. Some may have ended already.
+        ledger.hold(name.removeprefix(TRIED), jobs, now + GRACE, add=False)
         woken = self.wake(jobs)
         self._held.remove(name, jobs)
         return woken

@@ -12,7 +12,7 @@ from .._classify.runners import (
     register_time_limit,
 )
 from .._error.failure import UpstreamDownError
-from .._execute.deaths import KilledRuns, report_expired, report_killed
+from .._execute.deaths import KilledRuns, forget_held, report_expired, report_killed
 from .._execute.defaults import Default, Defaults
 from .._execute.function import queues_of
 from .._execute.run import Run
@@ -44,6 +44,7 @@ __all__ = [
     "Waker",
     "discard_reason",
     "for_filter",
+    "forget_held",
     "log_and_suppress",
     "mark_as_echo",
     "mark_installed",

@@ -188,9 +188,6 @@ class _ArqRun(Run):
         """What arq will not know any more, if the job expires while it waits."""
         return redis.set(_waiting_key(self.id), f"{self._attempt} {self.name}", ex=int(life) + _DAY)
 
-    def sdk_would_report(self, error: BaseException) -> bool:
-        return True
-
     def has_retries(self, error: BaseException) -> bool:
         return bool(self._budget > 1)
 

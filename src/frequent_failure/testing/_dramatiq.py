@@ -1,6 +1,7 @@
 """Dramatiq on the simulated worker: its own messages, through the broker's own middleware."""
 
 import functools
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -9,6 +10,8 @@ from unittest import mock
 from dramatiq import Message, MessageProxy
 from dramatiq.errors import RateLimitExceeded, Retry
 from dramatiq.middleware import AsyncIO, SkipMessage
+from dramatiq.results import Results
+from dramatiq.results.backends import StubBackend
 
 from .._sentry import sdk
 from ._worker import Worker
@@ -25,19 +28,22 @@ def diverted(broker: Any, worker: Worker) -> Iterator[None]:
 
     with ExitStack() as stack:
         stack.enter_context(mock.patch.object(broker, "enqueue", enqueue))
+        stack.enter_context(mock.patch("dramatiq.common.time", time.time))
         for each in broker.middleware:
+            if isinstance(each, Results):
+                stack.enter_context(mock.patch.object(each, "backend", StubBackend()))
             if isinstance(each, AsyncIO):  # the others' hooks would open ports and connections
                 each.before_worker_boot(broker, None)  # type: ignore[no-untyped-call]
                 stack.callback(each.after_worker_shutdown, broker, None)
         yield
 
 
-def _run(broker: Any, data: bytes) -> bool:
+def _run(broker: Any, data: bytes) -> bool | None:
     message = MessageProxy(Message.decode(data))
-    actor, result = broker.get_actor(message.actor_name), None
+    actor, result, was_called = broker.get_actor(message.actor_name), None, False
     try:
         broker.emit_before("process_message", message)
-        if not message.failed:
+        if was_called := not message.failed:
             result = actor(*message.args, **message.kwargs)
         broker.emit_after("process_message", message, result=result)
     except SkipMessage:
@@ -48,4 +54,4 @@ def _run(broker: Any, data: bytes) -> bool:
         if not isinstance(error, (Retry, RateLimitExceeded, expected)):
             sdk.capture_as_an_integration_would(error)
         broker.emit_after("process_message", message, exception=error)
-    return not message.failed
+    return not message.failed if was_called else None

@@ -16,7 +16,7 @@ from ._worker import Worker
 
 @contextmanager
 def diverted(huey: Any, worker: Worker) -> Iterator[None]:
-    ended_well = set()
+    ended_well: dict[str, bool] = {}
 
     def keep(data: bytes, eta: datetime | None = None) -> None:
         task = huey.deserialize_task(data)
@@ -25,21 +25,20 @@ def diverted(huey: Any, worker: Worker) -> Iterator[None]:
         name = f"{type(task).__module__}.{type(task).__name__}"
         worker.schedule(name, task.id, wait, functools.partial(run, task))
 
-    def run(task: Any) -> bool:
+    def run(task: Any) -> bool | None:
         task.eta = task.eta and huey._get_timestamp()
         huey.execute(task)
-        return task.id in ended_well
+        return ended_well.pop(task.id, None)
 
     def on_signal(signal: str, task: Any, error: BaseException | None = None) -> None:
-        if error is None:
-            ended_well.add(task.id)
-        else:
+        ended_well[task.id] = signal == signals.SIGNAL_COMPLETE
+        if error is not None:
             sdk.capture_as_an_integration_would(error)
 
     storage = MemoryStorage(huey.name)
     storage.enqueue = lambda data, priority=None: keep(data)
     storage.add_to_schedule = lambda data, eta, *rest: keep(data, eta)
-    huey.signal(signals.SIGNAL_COMPLETE, signals.SIGNAL_ERROR)(on_signal)
+    huey.signal(signals.SIGNAL_EXECUTING, signals.SIGNAL_COMPLETE, signals.SIGNAL_ERROR)(on_signal)
     with ExitStack() as stack:
         stack.callback(huey.disconnect_signal, on_signal)
         stack.enter_context(mock.patch.multiple(huey, storage=storage, _immediate=False))

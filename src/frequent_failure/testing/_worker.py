@@ -40,8 +40,8 @@ class Delivery(NamedTuple):
     place: int
     serial: int
     job: SimulatedJob
-    #: Runs the job, and returns whether it ended well.
-    run: Callable[[], bool]
+    #: Runs the job, and returns whether it ended well, or `None` if the runner dropped it unrun.
+    run: Callable[[], bool | None]
 
 
 class Worker(Waker):
@@ -95,11 +95,19 @@ class Worker(Waker):
             name = self.queue[0].job.name
             raise AssertionError(f"{name} is still waiting after a day: say how long to run for")
 
+    def register(self, name: str, id: str) -> tuple[int, SimulatedJob]:
+        return self._jobs.setdefault(id, (len(self._jobs), SimulatedJob(name, id)))
+
     def schedule(
-        self, name: str, id: str, wait: float, run: Callable[[], bool], held_for: str | None = None
+        self,
+        name: str,
+        id: str,
+        wait: float,
+        run: Callable[[], bool | None],
+        held_for: str | None = None,
     ) -> SimulatedJob:
         """What a broker does with a message."""
-        place, job = self._jobs.setdefault(id, (len(self._jobs), SimulatedJob(name, id)))
+        place, job = self.register(name, id)
         job.state, due = "waiting", self.now + max(wait, 0)
         heapq.heappush(self.queue, Delivery(due, place, next(self._serials), job, run))
         if held_for:
@@ -127,7 +135,8 @@ class Worker(Waker):
             ended_well = delivery.run()
         finally:
             settings.on_failure = listener
-        job.calls += not any(each.cause in _NOT_CALLED for each in decisions)
+        was_skipped = ended_well is None or any(each.cause in _NOT_CALLED for each in decisions)
+        job.calls += not was_skipped
         if job.state == "done":  # or else it has been sent again
             is_discarded = any(d.outcome == "discarded" and d.job == job.name for d in decisions)
             job.state = "discarded" if is_discarded else "done" if ended_well else "dead"
@@ -143,7 +152,10 @@ class Worker(Waker):
                 "leave it out, and give worker.enqueue the job's function"
             )
         with ExitStack() as stack:
-            stack.enter_context(mock.patch("time.time", lambda: self.now))
+            # A module that is first imported now may keep this function for good.
+            clocks: list[Callable[[], float]] = [time.time, lambda: self.now]
+            stack.callback(clocks.pop)
+            stack.enter_context(mock.patch("time.time", lambda: clocks[-1]()))
             # Jobs are woken only where there is a ledger.
             folder = stack.enter_context(tempfile.TemporaryDirectory())
             ledger = stack.enter_context(closing(SqliteLedger(f"/{folder}/ledger.db")))

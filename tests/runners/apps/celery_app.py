@@ -57,6 +57,8 @@ if "relaunch" in jobs.FLAGS:
     app.conf.task_retry_on_worker_lost = True
 if "requeue" in jobs.FLAGS:
     app.conf.task_acks_on_failure_or_timeout = False
+if "exchange" in jobs.FLAGS:
+    app.conf.task_routes["*"]["exchange"] = "tasks"
 if "spawn" in jobs.FLAGS:
     app.conf.worker_pool_start_method = "spawn"
 if "fifo" in jobs.FLAGS:
@@ -116,6 +118,34 @@ def delete_queue(name):
         connection.default_channel.queue_delete(name)
 
 
+def send_unchecked(name, *args):
+    return app.send_task(name, args).id
+
+
+def send_expiring_in(seconds, name, *args):
+    app.tasks[name].apply_async(args, expires=seconds)
+
+
+@app.task(name="asks", bind=True, max_retries=0)
+def asks(self, key, script):
+    try:
+        jobs.hit(key, script)
+    except OSError:
+        raise self.retry()  # noqa: B904  (as people write it)
+
+
+@app.task(name="spoils")
+def spoils(key, script, order):
+    order.pop("card")
+    order["client"] = object()
+    jobs.hit(key, script)
+
+
+def send_in_private(*args):
+    route = {"exchange": "tasks", "routing_key": "celery.job"}
+    spoils.apply_async(args, argsrepr="(hidden)", **route)
+
+
 def count_dead():
     with _dead.taken(app) as copies:
         return len(copies)
@@ -134,6 +164,9 @@ if __name__ == "__main__":
         send_chain=send_chain,
         send_chord=send_chord,
         record=record,
+        send_in_private=send_in_private,
+        send_unchecked=send_unchecked,
+        send_expiring_in=send_expiring_in,
         count_dead=count_dead,
         revoke=app.control.revoke,
         scheduled=scheduled,

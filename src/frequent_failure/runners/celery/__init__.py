@@ -18,13 +18,14 @@ from .. import (
     Duration,
     Run,
     UnknownJobs,
+    forget_held,
     mark_installed,
     offer_redis,
     report_expired,
     require,
     supervise,
 )
-from . import _chords, _dead, _later
+from . import _chords, _later
 from ._consumer import Waiting
 from ._run import CeleryRun
 
@@ -54,7 +55,6 @@ def install(
     app.steps["consumer"].add(Waiting)
     signals.worker_init.connect(functools.partial(_on_worker_init, app, module), weak=False)
     signals.task_revoked.connect(_on_revoked)
-    signals.task_failure.connect(_dead.on_failure)
     if os.environ.get("FORKED_BY_MULTIPROCESSING"):
         connect_on_app_finalize(functools.partial(_in_a_spawned_child, app))
     _chords.watch()
@@ -141,7 +141,10 @@ def _offer_redis(app: Celery) -> None:
 
 
 def _on_revoked(sender: Task, request: Any, expired: bool, **_: Any) -> None:
-    ours = hasattr(sender, "_frequent_failure") and sender._has_rules()
-    if ours and expired and (request.retries or _later.WAITS in (request.headers or ())):
-        call = sender._job_function, request.args, request.kwargs
+    if not (hasattr(sender, "_frequent_failure") and sender._has_rules()):
+        return
+    call = sender._job_function, request.args, request.kwargs
+    if expired and (request.retries or _later.WAITS in (request.headers or ())):
         report_expired(sender.name, request.retries, request.id, *call)
+    else:
+        forget_held(request.id, *call)

@@ -46,7 +46,7 @@ class Broker:
         return min(routes)[1] if routes else None
 
     def _publish(self, message: Any, queue: str | None, **options: Any) -> None:
-        _later.republish(self._app, message, message.headers, "", queue, **options)
+        _later.republish(self._app, message, message.headers, queue, **options)
 
 
 class Sqs(Broker):

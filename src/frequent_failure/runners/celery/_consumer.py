@@ -23,7 +23,8 @@ class Waiting(bootsteps.StartStopStep):  # type: ignore[misc]
     def __init__(self, consumer: Any, **_: Any) -> None:
         self._consumer, self._waker = consumer, TimerWaker(consumer)
         # Only now, since Sentry misses a worker whose modules were imported before its `init`.
-        _kills.watch(t for t in consumer.app.tasks.values() if hasattr(t, "_frequent_failure"))
+        ours = (task for task in consumer.app.tasks.values() if hasattr(task, "_frequent_failure"))
+        _kills.watch(ours, Broker(consumer).queue_of)
         # The signals `task_unknown` and `task_received` come too late to put a message back.
         self._reject, consumer.on_unknown_task = consumer.on_unknown_task, self._on_unknown
         create = consumer.create_task_handler

@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from celery.exceptions import MaxRetriesExceededError
+from celery.utils.serialization import UnpickleableExceptionWrapper
 from kombu.utils.uuid import uuid
 
 from .. import log_and_suppress, message_of
-from ._later import HEADERS, republish, send
+from ._later import HEADERS, republish
 
 #: The header with the id that the task died under, and the one with the rest of `Death`.
 _ID, _DEATH = "frequent_failure_replay", "frequent_failure_death"
@@ -23,45 +25,48 @@ class Death(NamedTuple):
     task: str = ""
     at: float | None = None
     error: str = ""
-    #: The way to the task's own queue.
-    exchange: str = ""
-    routing_key: str | None = None
+    queue: str | None = None
 
 
 class Copy(NamedTuple):
     id: str
     death: Death
     message: Any
+    #: Where it is kept.
+    queue: str
 
 
-def on_failure(sender: Any, exception: BaseException, **_: Any) -> None:
-    # With no request, this is the main process, which knows better whether the task runs again.
-    if hasattr(sender, "_frequent_failure") and not sender.request.called_directly:
-        park(sender, sender.request, exception)
-
-
-def park(task: Any, request: Any, error: BaseException | str) -> None:
-    name, headers = task._frequent_failure._frequent_failure.dead_queue, request.headers or {}
-    if name is None or request.is_eager or request.get("frequent_failure_is_parked"):
+def park(request: Any, error: str) -> None:
+    """In the main process, which has the message as it was sent. The task may have changed its
+    arguments, and to publish the task anew would take its routes and checks."""
+    app, message = request.task._frequent_failure, request.message
+    if (name := app._frequent_failure.dead_queue) is None:
         return
     with log_and_suppress("keeping a dead task"):
-        if not isinstance(error, str):
-            error = f"{error.__class__.__name__}: {message_of(error)}"[:500]
-        exchange, key = map((request.delivery_info or {}).get, ("exchange", "routing_key"))
-        death = Death(task.name, time.time(), error, exchange or "", key)
-        if _ID in headers:  # a worker that listens on the dead queue would run it for ever
-            name, before = _second(name), _death_in(headers)
-            death = death._replace(exchange=before.exchange, routing_key=before.routing_key)
-        # A new id, since the old may be revoked. Its chord has been told of the failure already.
-        fresh = {"task_id": uuid(), "retries": 0, "expires": None, "chord": None, "group_id": None}
+        queue = request.task._frequent_failure_queue_of(message)
+        if _ID in message.headers:  # a worker that listens on the dead queue would run it for ever
+            name, queue = _second(name), _death_in(message.headers).queue
         stale = "sentry-monitor", "headers", "redelivered", _DELIVERIES, *HEADERS
-        # Sentry's monitor of beat tasks mixes the properties in, and they hold the headers again.
-        names = headers.keys() - (request.properties or {})
-        kept = {name: headers[name] for name in names if not name.startswith(stale)}
-        kept |= {_ID: request.id, _DEATH: json.dumps(death)}
-        copy = task.signature_from_request(request, queue=_queue(task.app, name), **fresh)
-        send(task, copy.args, copy.kwargs, **{**copy.options, "headers": kept})
-        request.frequent_failure_is_parked = True
+        headers = {k: v for k, v in message.headers.items() if not k.startswith(stale)}
+        death = Death(request.task.name, time.time(), error[:500], queue)
+        headers |= {_ID: request.id, _DEATH: json.dumps(death)}
+        id = request.id
+        if "id" in headers:  # or it is in protocol 1, which keeps these in the body
+            # A new id, since the old may be revoked. Its chord has been told of the failure.
+            headers |= dict.fromkeys(("eta", "expires", "group", "group_index"))
+            headers |= {"id": (id := uuid()), "retries": 0}
+        republish(app, message, headers, name, correlation_id=id, declare=[_queue(app, name)])
+
+
+def describe(error: BaseException, traceback: str) -> str:
+    """The pool hands the error back pickled, so only the traceback has its cause."""
+    if isinstance(error, MaxRetriesExceededError):  # whose own message is the task's arguments
+        *earlier, _ = traceback.split("\n\nDuring handling of the above exception")
+        cause = message_of(Exception(earlier[-1].rpartition("\n")[2])) if earlier else ""
+        return "MaxRetriesExceededError" + f" after {cause}" * bool(cause)
+    if isinstance(error, UnpickleableExceptionWrapper):
+        return f"{error.exc_cls_name}: {message_of(error)}"
+    return f"{type(error).__name__}: {message_of(error)}"
 
 
 @contextmanager
@@ -76,33 +81,30 @@ def taken(app: Any) -> Iterator[list[Copy]]:
                 queue.declare()
                 while (message := queue.get()) is not None:
                     headers = message.headers
-                    copies.append(Copy(headers.get(_ID, "?"), _death_in(headers), message))
+                    copies.append(Copy(headers.get(_ID, "?"), _death_in(headers), message, each))
             yield sorted(copies, key=lambda copy: copy.death.at or 0)
         finally:
             for copy in copies:
-                _put_back(app, copy.message)
+                _put_back(app, copy)
 
 
 def rerun(app: Any, copy: Copy) -> None:
     message, death = copy.message, copy.death
-    exchange, key = death.exchange, death.routing_key
-    if key is None:
-        exchange, key = "", app.amqp.router.route({}, death.task)["queue"].name
+    queue = death.queue or app.amqp.router.route({}, death.task)["queue"].name
     dropped = _ID, _DEATH, _DELIVERIES, "redelivered"
     headers = {k: v for k, v in message.headers.items() if k not in dropped}
-    republish(app, message, headers, exchange, key)
+    republish(app, message, headers, queue)
     message.ack()
 
 
-def _put_back(app: Any, message: Any) -> None:
-    if message.acknowledged:
+def _put_back(app: Any, copy: Copy) -> None:
+    if (message := copy.message).acknowledged:
         return
     if message.headers.get(_DELIVERIES, 0) < _RENEW_AT:
         message.requeue()
         return
     headers = {k: v for k, v in message.headers.items() if k != _DELIVERIES}
-    route = map(message.delivery_info.get, ("exchange", "routing_key"))
-    republish(app, message, headers, *route)
+    republish(app, message, headers, copy.queue)
     message.ack()
 
 

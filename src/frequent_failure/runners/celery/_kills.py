@@ -1,18 +1,19 @@
-"""Ends that the worker's main process must tell of: a killed process, and a discard."""
+"""Ends that the worker's main process must tell of: a killed process, a discard and a death."""
 
 import logging
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from billiard.einfo import ExceptionWithTraceback
 from celery import signals
-from celery.exceptions import TimeLimitExceeded, WorkerLostError
+from celery.exceptions import Ignore, Reject, Retry, Terminated, TimeLimitExceeded, WorkerLostError
 from celery.utils.imports import symbol_by_name
 
-from .. import Defaults, KilledRuns, mark_as_echo, report_killed
-from ._dead import park
+from .. import Defaults, KilledRuns, log_and_suppress, mark_as_echo, report_killed
+from ._dead import describe, park
 from ._run import Discarded, max_retries
 
 _killed: ContextVar[Any] = ContextVar("frequent_failure.celery", default=None)
@@ -21,11 +22,13 @@ _killed_pids: deque[int] = deque(maxlen=100)
 #: The options of a task under which Celery does not run it again after a kill.
 _FINAL_IF_LOST = {"reject_on_worker_lost": False, "retry_on_worker_lost": False}
 _FINAL_IF_LATE = {"acks_on_timeout": True, "acks_on_failure_or_timeout": True}
+_NO_FAILURES = Ignore, Reject, Retry, Terminated
 _TOO_LATE = "it ran past its hard time limit"
 
 
-def watch(tasks: Iterable[Any]) -> None:
+def watch(tasks: Iterable[Any], queue_of: Callable[[Any], str | None]) -> None:
     for task in tasks:
+        task._frequent_failure_queue_of = queue_of
         if not issubclass(theirs := symbol_by_name(task.Request), _Watched):
             task.Request = type("Request", (_Watched, theirs), {})
     signals.task_failure.connect(_on_failure)
@@ -57,12 +60,18 @@ class _Watched:
             super().on_timeout(soft, timeout)  # type: ignore[misc]
 
     def on_failure(self: Any, exc_info: Any, *args: Any, **kwargs: Any) -> Any:
-        error = getattr(exc_info.exception, "exc", exc_info.exception)
+        error = exc_info.exception
+        error = error.exc if isinstance(error, ExceptionWithTraceback) else error
         if isinstance(error, Discarded):  # or a monitor would show it as running for ever
             self.send_event("task-revoked", terminated=False, signum=None, expired=False)
         is_timeout = isinstance(error, TimeLimitExceeded)
         is_lost = isinstance(error, (WorkerLostError, SystemExit, KeyboardInterrupt))
         why = _TOO_LATE if is_timeout else f"its process ended: {error}"
+        # A worker that is out of memory ends, and the broker has back what is not acknowledged.
+        will_return = isinstance(error, MemoryError) and not self.acknowledged
+        if not (is_timeout or is_lost or will_return or isinstance(error, _NO_FAILURES)):
+            with log_and_suppress("keeping a dead task"):
+                park(self, describe(error, exc_info.traceback))
         with self._killed_if(is_timeout or is_lost, why):
             return super().on_failure(exc_info, *args, **kwargs)  # type: ignore[misc]
 
@@ -105,7 +114,7 @@ class _Watched:
             return
         self._is_settled = True
         if not (will_rerun := self._is_requeued or self.is_retried):
-            park(self.task, self._context, f"JobKilledError: {why}")
+            park(self, f"JobKilledError: {why}")
         if not self.task._has_rules():
             return
         if self._is_requeued and is_counted:

@@ -87,17 +87,15 @@ def send(task: Any, args: Any, kwargs: Any, **options: Any) -> Any:
         return Task.apply_async(task, args, kwargs, **{**options, **checks, "producer": producer})
 
 
-def republish(
-    app: Any, message: Any, headers: Any, exchange: str, routing_key: str | None, **options: Any
-) -> None:
+def republish(app: Any, message: Any, headers: Any, queue: str | None, **options: Any) -> None:
     """The same bytes again."""
     kept = ("correlation_id", "reply_to", "priority", "delivery_mode", "MessageGroupId")
-    options |= {name: value for name, value in message.properties.items() if name in kept}
+    options = {name: value for name, value in message.properties.items() if name in kept} | options
     with confirming(app) as (producer, checks):
         producer.publish(
             message.body,
-            exchange=exchange,
-            routing_key=routing_key,
+            exchange="",
+            routing_key=queue,
             # RabbitMQ drops a message that its headers show to be going round in circles.
             headers={k: v for k, v in headers.items() if "-death" not in k},
             content_type=message.content_type,

@@ -11,7 +11,7 @@ from celery.exceptions import Ignore, MaxRetriesExceededError, Reject, Retry, Ta
 from celery.utils.time import get_exponential_backoff_interval
 
 from .. import Run, discard_reason, log_and_suppress, traceback_of
-from . import _chords, _dead, _later
+from . import _chords, _later
 
 
 def _listed(task: Task, option: str) -> tuple[type, ...]:
@@ -28,7 +28,7 @@ class Discarded(Ignore):  # type: ignore[misc]
 
 
 class CeleryRun(Run):
-    _died_of: BaseException | None = None
+    integration = "celery"
 
     def __init__(self, function: Any, task: Task, request: Any, args: Any, kwargs: Any) -> None:
         super().__init__(function, task.name, request.id, args, kwargs)
@@ -121,7 +121,6 @@ class CeleryRun(Run):
         return options
 
     def stop(self, error: BaseException) -> None:
-        self._died_of = error
         if hasattr(self._task, "_orig_run"):
             self._request.called_directly = True  # so `autoretry_for` raises, and does not publish
         _chords.answer_for(self._task.backend, self._request)
@@ -167,11 +166,6 @@ class CeleryRun(Run):
 
     def sdk_would_report(self, error: BaseException) -> bool:
         return not (self.will_rerun(error) or self.expects(error))
-
-    def gave_up(self) -> None:
-        """Celery's signal would do as well, but for a result backend or a hook that fails first."""
-        if self._died_of is not None:
-            _dead.park(self._task, self._request, self._died_of)
 
     def expects(self, error: BaseException) -> bool:
         return isinstance(error, tuple(self._task.throws))

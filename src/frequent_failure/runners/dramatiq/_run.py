@@ -34,6 +34,7 @@ _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENER
 
 
 class DramatiqRun(Run):
+    integration = "dramatiq"
     time_limits = (TimeLimitExceeded,)
 
     def __init__(self, ours: Any, actor: Any, message: Any, args: Any, kwargs: Any) -> None:

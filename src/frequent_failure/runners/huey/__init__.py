@@ -19,6 +19,7 @@ from .. import (
     Run,
     UnknownJobs,
     discard_reason,
+    forget_held,
     log_and_suppress,
     mark_installed,
     offer_redis,
@@ -111,8 +112,10 @@ def _on_signal(huey: Huey, signal: str, task: Task) -> None:
     elif _counts.may_exist(task) and not (signal in _TURNED_AWAY and task.retries):
         runs, waits = (_counts.add(huey.storage, what, task, 0) for what in (RUNS, WAITS))
         _counts.forget(huey.storage, task)
-        if (runs or waits) and signal != signals.SIGNAL_REVOKED:
-            call = _function_of(type(task)), task.args, task.kwargs
+        call = _function_of(type(task)), task.args, task.kwargs
+        if signal == signals.SIGNAL_REVOKED:
+            forget_held(task.id, *call)
+        elif runs or waits:
             report_expired(_name(type(task)), runs, task.id, *call)
 
 
@@ -146,6 +149,7 @@ def _name(task_class: type) -> str:
 
 
 class _HueyRun(Run):
+    integration = "huey"
     time_limits = (TaskTimeout,)
     goes_on = is_stopped = is_counted = is_interrupted = False
     error_handler = None

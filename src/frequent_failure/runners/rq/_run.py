@@ -14,6 +14,7 @@ class RqRun(Run):
     #: By the name of each of the worker's queues.
     wakers: ClassVar[dict[str, Waker]] = {}
     short_lived = True
+    integration = "rq"
     time_limits = (JobTimeoutException,)
     discarded = is_listed = is_postponed = is_ended = False
     wait: float | None = None
