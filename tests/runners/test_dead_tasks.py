@@ -135,3 +135,36 @@ def test_a_chords_member_runs_again_without_its_chord(fleet):
     fleet.until(lambda: fleet.runs("member") == 2)
     fleet.settle()
     assert (fleet.runs("after"), fleet.outcomes()) == (0, ["gave_up"])
+
+
+@with_own_workers(["dead"], ["celery"])
+def test_a_fault_after_a_retry_or_a_return_is_no_death_and_nor_is_a_revoke(fleet):
+    fleet.worker()
+    fleet.send("hooked", "heals", "503,200")
+    fleet.send("hooked", "dies", "418")
+    fleet.send("unstorable", "returns")
+    fleet.send("lingers_bare", "revoked")
+    fleet.until(lambda: fleet.runs("revoked"))
+    fleet.ask("terminate", fleet.ids["revoked"])
+    fleet.until(lambda: fleet.runs("heals") == 2)
+    fleet.settle()
+    assert re.findall(r"\[([\w-]+)\]", fleet.celery("dead", "list")) == [fleet.ids["dies"]]
+
+
+@with_own_workers([], others=[("celery", "dead rabbitmq")])
+@pytest.mark.parametrize("is_stopped", [False, True])
+def test_a_broker_that_blocks_a_copy_stops_no_worker(fleet, is_stopped):
+    for number in range(3):
+        fleet.send("plain", f"bug{number}", "418")
+    fleet.send("plain", "healthy")
+    fleet.broker.limit_memory(0.00001)
+    try:
+        worker = fleet.worker()
+        fleet.until(lambda: fleet.runs("healthy"))
+        assert fleet.log().count("kept only in memory") == 1
+        if is_stopped:  # with or without us, it does not end until the broker lets it
+            fleet.stop(worker)
+    finally:
+        fleet.broker.limit_memory(0.6)
+    assert not is_stopped or worker.wait(60) == 0
+    fleet.until(lambda: len(listed(fleet)) == 3)

@@ -202,6 +202,41 @@ def test_a_thread_does_not_finish_while_its_report_is_on_its_way(fleet):
     assert fleet.runs("finishes-done") == 0
 
 
+@with_own_workers(["logs wide"], ["huey"])
+def test_no_report_waits_for_the_one_before_it(fleet):
+    made = []
+
+    def answer_slowly(request, answer=fleet.sink.answer):
+        time.sleep(0.8)
+        made.append(fleet.log().count("its worker was stopped"))
+        return answer(request)
+
+    fleet.sink.answer, worker = answer_slowly, fleet.worker()
+    for job in ("finishes", "lingers_once"):
+        fleet.send(job, job)
+    kill(fleet, [worker], "Forced stop", have_pids(fleet, 2))
+    check(fleet, {"finishes": (1, [KILLED]), "lingers_once": (1, [KILLED])})
+    assert made[0] == made[-1] > 0
+
+
+@with_own_workers(["logs wide"], ["huey"])
+def test_nor_does_an_idle_thread_start_a_task_meanwhile(fleet):
+    def answer_slowly(request, answer=fleet.sink.answer):
+        fleet.send("lingers_bare", "late")
+        time.sleep(1)
+        return answer(request)
+
+    fleet.sink.answer, worker = answer_slowly, fleet.worker()
+    fleet.send("finishes", "finishes")
+    pids = have_pids(fleet, 1)
+    fleet.send("plain", "first")  # so the idle thread's wait for a task has just begun
+    fleet.until(lambda: fleet.runs("first"))
+    kill(fleet, [worker], "Forced stop", pids)
+    assert fleet.runs("late") == 0
+    fleet.worker()
+    fleet.until(lambda: fleet.runs("late"))
+
+
 @with_own_workers(["logs", "early logs"], ["huey"])
 def test_a_task_that_exits_is_reported(fleet):
     fleet.worker()

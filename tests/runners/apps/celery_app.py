@@ -141,6 +141,28 @@ def spoils(key, script, order):
     jobs.hit(key, script)
 
 
+def _break(*args):
+    raise RuntimeError("a bug in a hook")
+
+
+@app.task(name="hooked", bind=True, on_retry=_break, on_failure=_break)
+def hooked(self, key, script):
+    try:
+        jobs.hit(key, script)
+    except OSError:
+        raise self.retry(countdown=0)  # noqa: B904
+
+
+@app.task(name="unstorable")
+def unstorable(key, script):
+    jobs.hit(key, script)
+    return object()
+
+
+def terminate(id):
+    app.control.revoke(id, terminate=True, signal="SIGUSR1")
+
+
 def send_in_private(*args):
     route = {"exchange": "tasks", "routing_key": "celery.job"}
     spoils.apply_async(args, argsrepr="(hidden)", **route)
@@ -164,6 +186,7 @@ if __name__ == "__main__":
         send_chain=send_chain,
         send_chord=send_chord,
         record=record,
+        terminate=terminate,
         send_in_private=send_in_private,
         send_unchecked=send_unchecked,
         send_expiring_in=send_expiring_in,

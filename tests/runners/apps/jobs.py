@@ -10,6 +10,7 @@ import os
 import signal
 import sys
 import time
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import redis
@@ -171,8 +172,9 @@ def say(key, text):
 
 
 def finish(key, script):
-    """It is a moment from its end when it is given leave."""
-    linger(key, script)
+    """It is a moment from its end when it is given leave, and no exception would stop it."""
+    with suppress(BaseException):
+        linger(key, script)
     hit(f"{key}-done")
 
 

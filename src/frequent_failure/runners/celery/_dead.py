@@ -1,17 +1,20 @@
 """Keeps a copy of each task that fails for good, in a queue that no worker listens on."""
 
+import functools
 import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from celery import signals
 from celery.exceptions import MaxRetriesExceededError
 from celery.utils.serialization import UnpickleableExceptionWrapper
 from kombu.utils.uuid import uuid
 
 from .. import log_and_suppress, message_of
 from ._later import HEADERS, republish
+from ._outbox import Outbox
 
 #: The header with the id that the task died under, and the one with the rest of `Death`.
 _ID, _DEATH = "frequent_failure_replay", "frequent_failure_death"
@@ -55,7 +58,14 @@ def park(request: Any, error: str) -> None:
             # A new id, since the old may be revoked. Its chord has been told of the failure.
             headers |= dict.fromkeys(("eta", "expires", "group", "group_index"))
             headers |= {"id": (id := uuid()), "retries": 0}
-        republish(app, message, headers, name, correlation_id=id, declare=[_queue(app, name)])
+        options = {"correlation_id": id, "declare": [_queue(app, name)]}
+        _outbox().send(functools.partial(republish, app, message, headers, name, **options))
+
+
+@functools.cache
+def _outbox() -> Outbox:
+    signals.worker_shutdown.connect((outbox := Outbox()).close)
+    return outbox
 
 
 def describe(error: BaseException, traceback: str) -> str:

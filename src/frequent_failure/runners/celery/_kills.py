@@ -1,6 +1,7 @@
 """Ends that the worker's main process must tell of: a killed process, a discard and a death."""
 
 import logging
+import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -23,6 +24,8 @@ _killed_pids: deque[int] = deque(maxlen=100)
 _FINAL_IF_LOST = {"reject_on_worker_lost": False, "retry_on_worker_lost": False}
 _FINAL_IF_LATE = {"acks_on_timeout": True, "acks_on_failure_or_timeout": True}
 _NO_FAILURES = Ignore, Reject, Retry, Terminated
+#: Celery fails a task that has returned, or sent its retry, if it then cannot record that.
+_AFTER_THE_RUN = re.compile(r", in (mark_as_done|handle_retry)\n")
 _TOO_LATE = "it ran past its hard time limit"
 
 
@@ -67,13 +70,19 @@ class _Watched:
         is_timeout = isinstance(error, TimeLimitExceeded)
         is_lost = isinstance(error, (WorkerLostError, SystemExit, KeyboardInterrupt))
         why = _TOO_LATE if is_timeout else f"its process ended: {error}"
-        # A worker that is out of memory ends, and the broker has back what is not acknowledged.
-        will_return = isinstance(error, MemoryError) and not self.acknowledged
-        if not (is_timeout or is_lost or will_return or isinstance(error, _NO_FAILURES)):
+        if not (is_timeout or is_lost) and self._has_died(error, exc_info.traceback):
             with log_and_suppress("keeping a dead task"):
                 park(self, describe(error, exc_info.traceback))
         with self._killed_if(is_timeout or is_lost, why):
             return super().on_failure(exc_info, *args, **kwargs)  # type: ignore[misc]
+
+    def _has_died(self: Any, error: BaseException, traceback: str) -> bool:
+        from celery.worker import state
+
+        # A worker that is out of memory ends, and the broker has back what is not acknowledged.
+        will_return = isinstance(error, MemoryError) and not self.acknowledged
+        is_meant = isinstance(error, _NO_FAILURES) or self.id in state.revoked
+        return not (will_return or is_meant or _AFTER_THE_RUN.search(traceback))
 
     def cancel(self: Any, *args: Any, **kwargs: Any) -> None:
         """As in a cold shutdown. The broker has the task back unless it was acknowledged."""

@@ -31,7 +31,7 @@ from .. import (
 )
 from . import _counts
 from ._counts import RUNS, WAITS
-from ._kills import Frozen, Kills, note_a_copy
+from ._kills import Kills, note_a_copy
 from ._unknown import UnknownTask, admit_unknown_tasks, put_back
 from ._waking import ScheduleWaker
 
@@ -238,11 +238,12 @@ def _watch_executions(huey: Huey) -> None:
     def execute(task: Task, timestamp: Any = None) -> Any:
         if isinstance(task, UnknownTask):
             return put_back(huey, task)
+        if huey._frequent_failure_kills.is_leaving:  # which our reports have delayed
+            huey.enqueue(task)
+            return None
         is_counted = _counts.may_exist(task)
         try:
             result = original_execute(task, timestamp)
-        except Frozen:
-            threading.Event().wait()  # for the process to end
         except Exception as fault:
             if run := getattr(task, "_frequent_failure", None):
                 run.retry_was_lost(fault)

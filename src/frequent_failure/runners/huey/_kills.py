@@ -1,11 +1,13 @@
 """Tasks that Huey loses: it interrupts them as it stops, or their worker process is killed."""
 
-import ctypes
 import mmap
 import multiprocessing
 import re
 import struct
+import sys
 import threading
+import time
+from traceback import walk_stack
 from types import SimpleNamespace
 from typing import Any
 
@@ -18,10 +20,8 @@ from . import _counts
 #: The name and id of the task that a worker process is running.
 _SLOT = struct.Struct("256p256p")
 _MAX_WORKERS = 1024
-
-
-class Frozen(BaseException):
-    """Raised in a thread that would have ended with the process by now."""
+#: The seconds that the consumer has to send its reports, and to be gone. Docker allows it ten.
+_SEND, _FREEZE = 5, 8
 
 
 class Kills:
@@ -31,6 +31,7 @@ class Kills:
         # Shared with the processes that the consumer forks, so it outlives each.
         self._slots = mmap.mmap(-1, _SLOT.size * _MAX_WORKERS)
         self._own: int | None = None
+        self._has_unsent = self.is_leaving = False
         huey.signal(signals.SIGNAL_INTERRUPTED)(self._on_interrupted)
         huey.signal(signals.SIGNAL_SCHEDULED)(lambda signal, task: note_a_copy(task))
         notify = huey.notify_interrupted_tasks
@@ -38,10 +39,13 @@ class Kills:
         def notify_interrupted_tasks() -> None:
             """The consumer's last act. No signal comes after the application's own handlers."""
             notify()
+            self.is_leaving = True
             self._report_threads()
             alive = {_number_of(child) for child in multiprocessing.active_children()}
             for number in set(range(_MAX_WORKERS)) - alive:
                 self._report_left_in(number)
+            self._flush(_SEND)
+            self.is_leaving = False
 
         huey.notify_interrupted_tasks = notify_interrupted_tasks
 
@@ -50,6 +54,7 @@ class Kills:
         self._own = _number_of(multiprocessing.current_process())
         if self._own is not None:
             self._report_left_in(self._own)
+            self._flush()
 
     def note_the_start(self, run: Any) -> None:
         if self._own is not None and _is_at_risk(run):
@@ -62,6 +67,7 @@ class Kills:
             run.thread = None
             if run.is_interrupted:
                 self._report_if_lost(run)
+                self._flush()
 
     def _on_interrupted(self, signal: str, task: Any) -> None:
         if (run := getattr(task, "_frequent_failure", None)) is None:
@@ -76,9 +82,8 @@ class Kills:
         went on meanwhile would make its report false or, if it was put back, be done twice."""
         runs = [run for run in self._left_running if run.thread is not None]
         self._left_running = []
-        for run in runs if any(map(_is_lost, runs)) else ():
-            thread = ctypes.c_ulong(run.thread or 0)
-            ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(Frozen))
+        if any(map(_is_lost, runs)):
+            _freeze({run.thread for run in runs})
         for run in runs:
             self._report_if_lost(run)
 
@@ -101,7 +106,27 @@ class Kills:
             runs = _counts.add(storage, _counts.RUNS, task, 0)
             _counts.forget(storage, task)
         report_killed(name, id, runs if is_counted else runs + 1, why)
-        sentry_sdk.flush()  # the process is about to end, or to replace itself
+        self._has_unsent = True
+
+    def _flush(self, timeout: float | None = None) -> None:
+        """The process is about to end, or to replace itself."""
+        if self._has_unsent:
+            self._has_unsent = False
+            sentry_sdk.flush(timeout)
+
+
+def _freeze(threads: set[int]) -> None:
+    """Stop each at its next call. An exception would run its handlers, which may swallow it."""
+    until = time.monotonic() + _FREEZE  # not for ever, since one may hold a lock that we need
+
+    def on_call(frame: Any, *_: object) -> None:
+        if threading.get_ident() in threads:
+            if any(each.f_globals.get("__name__") == "logging" for each, _ in walk_stack(frame)):
+                return  # it holds such a lock
+            time.sleep(max(until - time.monotonic(), 0))
+        sys.setprofile(None)
+
+    threading.setprofile_all_threads(on_call)
 
 
 def note_a_copy(task: Any) -> None:
