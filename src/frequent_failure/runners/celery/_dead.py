@@ -39,7 +39,7 @@ class Copy(NamedTuple):
     queue: str
 
 
-def park(request: Any, error: str) -> None:
+def park(request: Any, error: BaseException | str, traceback: str = "") -> None:
     """In the main process, which has the message as it was sent. The task may have changed its
     arguments, and to publish the task anew would take its routes and checks."""
     app, message = request.task._frequent_failure, request.message
@@ -51,7 +51,8 @@ def park(request: Any, error: str) -> None:
             name, queue = _second(name), _death_in(message.headers).queue
         stale = "sentry-monitor", "headers", "redelivered", _DELIVERIES, *HEADERS
         headers = {k: v for k, v in message.headers.items() if not k.startswith(stale)}
-        death = Death(request.task.name, time.time(), error[:500], queue)
+        text = error if isinstance(error, str) else _describe(error, traceback)
+        death = Death(request.task.name, time.time(), text[:500], queue)
         headers |= {_ID: request.id, _DEATH: json.dumps(death)}
         id = request.id
         if "id" in headers:  # or it is in protocol 1, which keeps these in the body
@@ -68,7 +69,7 @@ def _outbox() -> Outbox:
     return outbox
 
 
-def describe(error: BaseException, traceback: str) -> str:
+def _describe(error: BaseException, traceback: str) -> str:
     """The pool hands the error back pickled, so only the traceback has its cause."""
     if isinstance(error, MaxRetriesExceededError):  # whose own message is the task's arguments
         *earlier, _ = traceback.split("\n\nDuring handling of the above exception")

@@ -13,8 +13,8 @@ from celery import signals
 from celery.exceptions import Ignore, Reject, Retry, Terminated, TimeLimitExceeded, WorkerLostError
 from celery.utils.imports import symbol_by_name
 
-from .. import Defaults, KilledRuns, log_and_suppress, mark_as_echo, report_killed
-from ._dead import describe, park
+from .. import Defaults, KilledRuns, mark_as_echo, report_killed
+from ._dead import park
 from ._run import Discarded, max_retries
 
 _killed: ContextVar[Any] = ContextVar("frequent_failure.celery", default=None)
@@ -71,8 +71,7 @@ class _Watched:
         is_lost = isinstance(error, (WorkerLostError, SystemExit, KeyboardInterrupt))
         why = _TOO_LATE if is_timeout else f"its process ended: {error}"
         if not (is_timeout or is_lost) and self._has_died(error, exc_info.traceback):
-            with log_and_suppress("keeping a dead task"):
-                park(self, describe(error, exc_info.traceback))
+            park(self, error, exc_info.traceback)
         with self._killed_if(is_timeout or is_lost, why):
             return super().on_failure(exc_info, *args, **kwargs)  # type: ignore[misc]
 
