@@ -187,7 +187,8 @@ def crash(key, script):
 CONTROL = []  # each app puts its retry signal here, and then one that ends a job with no retries
 helper = transient(hit)
 its_own = Upstream(lambda *args: args[-2])
-briefly = Upstream("briefly", alert_after=1, hold_for=4)
+# Long enough for a job's third run to start in time, on a machine that is slow to fork.
+briefly = Upstream("briefly", alert_after=1, hold_for=10)
 upstreams_helper = transient(upstream=its_own)(hit)
 retrying_helper = retry_on(attempts=2, wait=0)(hit)
 discarding_helper = discard_on(http_status(404))(hit)
