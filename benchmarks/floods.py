@@ -17,8 +17,8 @@ from timing import race, show
 
 from frequent_failure import before_send, configure, retry_on, transient
 from frequent_failure._cli import main
-from frequent_failure._storage import open_ledger
-from frequent_failure._storage.ledger import Tally
+from frequent_failure._ledger import open_ledger
+from frequent_failure._ledger.ledger import Tally
 
 
 @retry_on(attempts=1)

@@ -3,14 +3,14 @@
 from . import clients, runners  # noqa: F401  (each registers what is built in)
 from ._base.records import Decision, Job
 from ._classify.matchers import deadlock, http_status, network, not_sent
-from ._error.wrapper import FrequentFailureError
-from ._execute.attempt import attempt
-from ._execute.decorators import discard_on, retry_on, transient
-from ._execute.defaults import no_default
-from ._report.filter import before_send
-from ._report.settings import configure
-from ._rules.upstream import Upstream
+from ._core.attempt import attempt
+from ._core.defaults import no_default
+from ._core.wrapper import FrequentFailureError
+from ._decorators import discard_on, retry_on, transient
+from ._filter.hook import before_send
+from ._settings import configure
 from ._upstreams.status import UpstreamStatus, upstreams
+from ._upstreams.upstream import Upstream
 
 __all__ = [
     "Decision",

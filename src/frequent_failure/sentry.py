@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import sentry_sdk
 from sentry_sdk.integrations import Integration
 
-from ._report.filter import judge
+from ._filter.hook import judge
 
 if TYPE_CHECKING:
     from sentry_sdk.types import Event, Hint

@@ -9,7 +9,7 @@ from simulation import Service
 
 from frequent_failure import Upstream, retry_on, transient
 from frequent_failure._cli.upstreams import hold
-from frequent_failure._report.settings import settings
+from frequent_failure._settings import settings
 from frequent_failure.runners import report_expired
 
 

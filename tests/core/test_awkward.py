@@ -13,7 +13,7 @@ from frequent_failure import (
     retry_on,
     transient,
 )
-from frequent_failure._storage import open_ledger
+from frequent_failure._ledger import open_ledger
 
 
 class Unprintable(Flaky):

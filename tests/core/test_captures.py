@@ -10,7 +10,7 @@ from loopback import wait_for
 from sentry_sdk.integrations.asyncio import AsyncioIntegration
 
 from frequent_failure import attempt, before_send, discard_on, retry_on, transient
-from frequent_failure._report.deferred import MAX_EVENTS, MAX_SECONDS
+from frequent_failure._filter.waiting import MAX_EVENTS, MAX_SECONDS
 
 log = logging.getLogger("app")
 CAPTURES = {

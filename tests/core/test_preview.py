@@ -71,7 +71,7 @@ def test_it_sends_no_alert_and_takes_no_other_workers_turn_to(runner, failures):
 def test_the_variable_is_read_as_people_type_it(value, said):
     program = """
         from frequent_failure import transient
-        from frequent_failure._report.settings import settings
+        from frequent_failure._settings import settings
         transient()
         print(settings.preview)
     """

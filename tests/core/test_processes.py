@@ -74,7 +74,7 @@ def test_sigterm_sends_what_is_held_and_then_does_what_it_would_have(sink, code,
 def test_a_handler_that_is_set_while_a_failure_is_held_outlasts_it(sink):
     code = """
 import signal, threading, time
-from frequent_failure._report import alarm
+from frequent_failure._sentry import alarm
 caught()
 signal.signal(signal.SIGTERM, lambda *_: os._exit(5))
 alarm.send_all()

@@ -30,8 +30,8 @@ from frequent_failure import (
     before_send,
     transient,
 )
-from frequent_failure._report.arguments import MAX_VALUES, key_of
-from frequent_failure._report.safety_net import HOLD_FOR, MAX_HELD, unresolved
+from frequent_failure._safety_net.arguments import MAX_VALUES, key_of
+from frequent_failure._safety_net.unresolved import HOLD_FOR, MAX_HELD, unresolved
 
 
 def test_a_failure_that_kills_a_thread_is_reported_once_even_if_logged_first(events, failures):

@@ -24,12 +24,18 @@ def test_importing_the_package_loads_no_third_party_package_nor_asyncio():
 
 PACKAGE = Path(frequent_failure.__file__).parent
 #: A module may import from its own layer and those after it.
-LAYERS = "_execute _upstreams _report _sentry _error _rules _classify _storage _base".split()  # noqa: SIM905
+LAYERS = [
+    *("_decorators", "_filter", "_upstreams", "_safety_net", "_core", "_sentry", "_settings"),
+    *("_classify", "_ledger", "_base"),
+]
 
 
-def imports(path):
+def imports(path, with_types=True):
     """The modules of this package that a file imports from, as tuples of their parts."""
-    for node in ast.walk(ast.parse(path.read_text())):
+    tree = ast.parse(path.read_text())
+    if not with_types:
+        tree.body = [each for each in tree.body if "if TYPE_CHECKING" not in ast.unparse(each)]
+    for node in ast.walk(tree):
         if isinstance(node, ast.ImportFrom) and node.level:
             base = path.relative_to(PACKAGE).parts[: -node.level]
             base += tuple(node.module.split(".")) if node.module else ()
@@ -49,6 +55,7 @@ def test_imports_go_one_way():
     for number, layer in enumerate(LAYERS):
         used = {name[0] for module in graph if module[:1] == (layer,) for name in graph[module]}
         assert used <= set(LAYERS[number:]), layer
+    graph = {module_of(path): set(imports(path, False)) for path in PACKAGE.rglob("*.py")}
     core = {name: used for name, used in graph.items() if name and name[0] in LAYERS}
     assert len(list(graphlib.TopologicalSorter(core).static_order())) == len(core)
 

@@ -20,8 +20,8 @@ from frequent_failure import (
     upstreams,
 )
 from frequent_failure._cli.upstreams import hold
-from frequent_failure._report.settings import settings
-from frequent_failure._storage.ledger import MAX_UPSTREAMS
+from frequent_failure._ledger.ledger import MAX_UPSTREAMS
+from frequent_failure._settings import settings
 from frequent_failure._upstreams.call import UpstreamCall
 from frequent_failure._upstreams.circuit import CircuitState
 from frequent_failure._upstreams.shared import circuits

@@ -18,7 +18,7 @@ from frequent_failure import (
     http_status,
     retry_on,
 )
-from frequent_failure._report.settings import settings
+from frequent_failure._settings import settings
 
 
 def waits(failures):

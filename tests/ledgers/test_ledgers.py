@@ -16,9 +16,9 @@ from helpers import Flaky, Gone, captured, run_python, scripted
 from loopback import wait_for
 
 from frequent_failure import configure, discard_on, retry_on, transient
-from frequent_failure._report.settings import settings
-from frequent_failure._storage import open_ledger
-from frequent_failure._storage.ledger import KEEP, Tally
+from frequent_failure._ledger import open_ledger
+from frequent_failure._ledger.ledger import KEEP, Tally
+from frequent_failure._settings import settings
 
 FLOOD = """
 import logging, os, sys, sentry_sdk

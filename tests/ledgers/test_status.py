@@ -8,7 +8,7 @@ import pytest
 from helpers import Flaky, captured, run_python, scripted
 
 from frequent_failure import configure, discard_on, retry_on, transient, upstreams
-from frequent_failure._report.settings import settings
+from frequent_failure._settings import settings
 from frequent_failure._upstreams.shared import circuits
 
 

@@ -6,8 +6,8 @@ import pytest
 from helpers import Flaky, captured, run_python, scripted
 
 from frequent_failure import Upstream, attempt, configure, transient
-from frequent_failure._report.settings import settings
-from frequent_failure._storage import open_ledger
+from frequent_failure._ledger import open_ledger
+from frequent_failure._settings import settings
 from frequent_failure._upstreams.call import UpstreamCall
 from frequent_failure._upstreams.circuit import CircuitState
 from frequent_failure._upstreams.shared import circuits

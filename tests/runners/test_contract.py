@@ -10,7 +10,7 @@ import pytest
 from fleet import HAS_CHAINS, OTHER_BROKERS, RUNNERS, Fleet, each, with_own_workers
 from helpers import chain, tag
 
-from frequent_failure._storage import open_ledger
+from frequent_failure._ledger import open_ledger
 
 SET_UPS = ["", "logs integration early", "sdk2 logs", "sdk2 integration early"]
 HAS_FILTERS = {"celery", "dramatiq", "taskiq"}

@@ -10,12 +10,13 @@ from .time_limits import are_swallowed, is_fault
 # Every line is a warning: seen with no logging set up, and below the level of a Sentry event.
 log = logging.getLogger("frequent_failure")
 
-ECHO = "frequent_failure_echo"
+#: The attribute of a log record that must make no event.
+DUPLICATE = "frequent_failure_echo"
 
 
 def mark_as_echo(record: logging.LogRecord) -> bool:
     """A filter for a runner's line about a failure that we answer for: logged, but no event."""
-    setattr(record, ECHO, True)
+    setattr(record, DUPLICATE, True)
     return True
 
 

@@ -1,6 +1,7 @@
 """Names, messages and tracebacks that are safe to write down."""
 
 import traceback
+from typing import Any
 
 from .redaction import scrub
 from .time_limits import suppress_faults
@@ -36,6 +37,12 @@ def package_of(kind: type) -> str:
 def name_of(kind: type) -> str:
     module = kind.__module__
     return kind.__qualname__ if module == "builtins" else f"{module}.{kind.__qualname__}"
+
+
+def name_of_function(function: object) -> str:
+    named: Any = getattr(function, "func", function)  # a partial
+    named = named if hasattr(named, "__qualname__") else type(named)
+    return f"{getattr(named, '__module__', '')}.{named.__qualname__}"
 
 
 def is_named(error: object, *names: str) -> bool:

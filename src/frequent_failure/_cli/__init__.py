@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from .._base.text import message_of, one_line
-from .._report.settings import VARIABLE
-from .._rules.upstream import plain_name
-from .._storage import open_ledger
-from .._storage.ledger import KEEP, Ledger
+from .._ledger import open_ledger
+from .._ledger.ledger import KEEP, Ledger
+from .._settings import VARIABLE
+from .._upstreams.upstream import plain_name
 from . import upstreams
 from .summary import Row, describe_preview, summarise
 from .times import how_long, iso, moment

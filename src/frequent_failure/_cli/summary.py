@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from .._base.text import counted
-from .._report.preview import PREVIEW
-from .._storage.ledger import HOUR, Tally
+from .._ledger.ledger import HOUR, Tally
+from .._sentry.preview import PREVIEW
 
 
 @dataclass(slots=True)

@@ -5,7 +5,7 @@ import re
 import time
 from datetime import UTC, datetime
 
-from .._storage.ledger import KEEP
+from .._ledger.ledger import KEEP
 
 _UNITS = {
     name: size

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 
 from .._base.text import counted, one_line
-from .._storage.ledger import Ledger
+from .._ledger.ledger import Ledger
 from .._upstreams import outages, status
 from .._upstreams.circuit import CircuitState
 from .times import clock, iso

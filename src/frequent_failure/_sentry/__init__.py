@@ -1,1 +1,1 @@
-"""Talks to the Sentry SDK."""
+"""What we send to Sentry ourselves: reports, and fewer of them in a flood."""

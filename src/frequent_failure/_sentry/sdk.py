@@ -16,6 +16,8 @@ from .._base.log import log_and_suppress
 
 #: In the hint of an event that we send ourselves, and need not judge.
 OURS = "frequent_failure"
+#: Each is given `send` and `send_as_ok`, and returns whether it has taken the check-in over.
+on_failed_check_in: list[Callable[..., bool]] = []
 
 
 def client() -> Any:
@@ -95,14 +97,14 @@ def rate_limit() -> tuple[float, bool]:
     return until, until > time.time()
 
 
-def intercept_failed_check_ins(takes: Callable[..., bool]) -> None:
-    """`takes(send, send_as_ok)` may take one over. SDK 3 shows them to no hook that we have."""
+def watch_check_ins() -> None:
+    """SDK 3 shows a check-in to no hook that we have."""
     if "sentry_sdk" in sys.modules:
-        _patch_check_ins(takes)
+        _patch_check_ins()
 
 
 @cache
-def _patch_check_ins(takes: Callable[..., bool]) -> None:
+def _patch_check_ins() -> None:
     from sentry_sdk.client import _Client
 
     original: Any = _Client.capture_event
@@ -113,7 +115,8 @@ def _patch_check_ins(takes: Callable[..., bool]) -> None:
         if event.get("type") == "check_in" and event.get("status") == "error":
             with log_and_suppress("judging a check-in"):
                 ok = {**event, "status": "ok"}
-                if takes(*(partial(original, self, each, *args, **kwargs) for each in (event, ok))):
+                sends = [partial(original, self, each, *args, **kwargs) for each in (event, ok)]
+                if any(take_over(*sends) for take_over in on_failed_check_in):
                     return event["check_in_id"]
         return original(self, event, *args, **kwargs)
 

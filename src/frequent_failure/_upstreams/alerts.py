@@ -7,13 +7,13 @@ from datetime import UTC, datetime, timedelta
 from .._base.log import log, log_and_suppress
 from .._base.records import Decision
 from .._base.text import counted, one_line
-from .._error.failure import Failure
-from .._report import outcomes
-from .._report.settings import settings
-from .._rules.upstream import Upstream
-from .._sentry import events, sdk
+from .._core import outcomes
+from .._core.failure import Failure
+from .._sentry import reports, sdk
+from .._settings import settings
 from .circuit import ALERT_EVERY, CircuitState
 from .shared import circuits
+from .upstream import Upstream
 
 
 def send(upstream: Upstream, name: str, function: str, failure: Failure, since: float) -> bool:
@@ -42,13 +42,12 @@ def send(upstream: Upstream, name: str, function: str, failure: Failure, since: 
         "jobs": functions,
         "waiting": circuit.waiting,
     }
-    report = events.Report(
+    report = reports.Report(
         "upstream_down", f"{why}: {before.cause}", outage=facts, issue=upstream.issue
     )
     sent: bool | None = False
     with log_and_suppress("reporting an outage"):
-        if sdk.client():
-            sent = outcomes.send_thinned(f"upstream_down {upstream.issue}", failure, report)
+        sent = reports.send(failure, report)
     if was_dropped := sent is False and sdk.client():  # the next failure tries again
         circuit.change(now, lambda state: state._replace(last_alert=before.last_alert))
     outcomes.record(failure, "upstream_down", f"found that {why}", reported=bool(sent))

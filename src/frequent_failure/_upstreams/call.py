@@ -8,15 +8,15 @@ from .._base.log import log
 from .._base.text import one_line
 from .._classify.origin import origin_of
 from .._classify.root_cause import retry_after
-from .._error.failure import Failure
-from .._report.settings import settings
-from .._rules.rules import RetryOn
-from .._rules.upstream import Upstream
-from .._rules.waits import MAX_WAIT
+from .._core.failure import Failure
+from .._core.rules import RetryOn
+from .._core.waits import MAX_WAIT
+from .._settings import settings
 from . import alerts, waits
 from .circuit import CircuitState
 from .history import Fault, Success
 from .shared import FRESH, circuits
+from .upstream import Upstream
 from .waking import TRIED
 
 

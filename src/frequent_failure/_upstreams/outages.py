@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from .._storage.ledger import KEEP, Ledger
+from .._ledger.ledger import KEEP, Ledger
 from .circuit import CircuitState
 
 #: An upstream's name has no capitals, so this is no upstream's list.

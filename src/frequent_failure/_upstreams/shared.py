@@ -5,8 +5,8 @@ import threading
 from collections import deque
 from collections.abc import Callable
 
-from .._report.settings import settings
-from .._storage.ledger import MAX_UPSTREAMS
+from .._ledger.ledger import MAX_UPSTREAMS
+from .._settings import settings
 from . import outages
 from .circuit import CircuitState
 from .history import Success

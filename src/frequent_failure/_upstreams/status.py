@@ -7,9 +7,9 @@ from typing import Literal
 
 from .._base.log import log
 from .._classify.runners import installed
-from .._report.settings import VARIABLE, settings
-from .._storage import open_ledger
-from .._storage.ledger import Ledger
+from .._ledger import open_ledger
+from .._ledger.ledger import Ledger
+from .._settings import VARIABLE, settings
 from .circuit import CircuitState
 from .shared import circuits
 

@@ -1,7 +1,7 @@
 """How long a held job waits, in seconds. Each `chance` is random, from 0 to 1."""
 
-from .._rules.upstream import Upstream
 from .circuit import CircuitState
+from .upstream import Upstream
 
 LONGEST_HOLD = 900
 #: Held jobs that cannot be woken come back by themselves, at most this many a second.

@@ -14,7 +14,7 @@ from contextvars import Context
 from typing import Any, ClassVar
 
 from .._base.log import log_and_suppress
-from .._report.settings import settings
+from .._settings import settings
 from .circuit import CircuitState
 from .shared import GRACE
 from .waits import LONGEST_HOLD

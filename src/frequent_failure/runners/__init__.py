@@ -11,15 +11,14 @@ from .._classify.runners import (
     register_runner,
     register_time_limit,
 )
-from .._error.failure import UpstreamDownError
-from .._execute.deaths import KilledRuns, forget_held, report_expired, report_killed
-from .._execute.defaults import Default, Defaults
-from .._execute.function import queues_of
-from .._execute.run import Run
-from .._execute.supervision import Supervision, supervise
-from .._report.settings import offer_redis
-from .._rules.waits import Backoff, Duration
+from .._core.defaults import Default, Defaults
+from .._core.run import Run
+from .._core.supervision import Supervision, supervise
+from .._core.waits import Backoff, Duration
+from .._settings import offer_redis
+from .._upstreams.gate import UpstreamDownError
 from .._upstreams.waking import Waker
+from ._dropped import KilledRuns, forget_held, report_expired, report_killed
 from ._filters import for_filter
 from ._later import Mover, WaitingQueue, persistently
 from ._sorted_set import SortedSetWaker
@@ -51,7 +50,6 @@ __all__ = [
     "message_of",
     "offer_redis",
     "persistently",
-    "queues_of",
     "register_control_flow",
     "register_runner",
     "register_time_limit",

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from .._error.wrapper import unwrap
+from .._core.wrapper import unwrap
 
 
 def for_filter(error: BaseException, accepts: Callable[[BaseException], object]) -> BaseException:

@@ -10,9 +10,9 @@ lazy from tenacity import AsyncRetrying, stop_after_delay, wait_fixed
 from .._base.coroutines import drive, result_of
 from .._base.log import log
 from .._base.text import message_of
-from .._error.failure import Failure
-from .._report import outcomes
-from .._sentry.events import Report
+from .._core import outcomes
+from .._core.failure import Failure
+from .._sentry.reports import Report
 
 #: How long a broker that refuses a job is tried, in seconds, while the worker holds the only copy.
 PATIENCE = 10

@@ -24,7 +24,7 @@ class SortedSetWaker(Waker):
     scores_a_second = 1
 
     def __init__(self, pool: Any, key: str) -> None:
-        from .._storage.redis import impatient_client
+        from .._ledger.redis import impatient_client
 
         self.redis, self.key = impatient_client(pool), key
         # Apps on different servers may share a ledger, and the name of a key.

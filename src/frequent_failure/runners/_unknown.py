@@ -8,13 +8,13 @@ from typing import Any
 
 from .._base.coroutines import drive
 from .._base.text import message_of
-from .._error.failure import Failure
-from .._error.marks import mark
-from .._report import outcomes
-from .._report.settings import settings
-from .._rules.waits import Duration, seconds
+from .._core import outcomes
+from .._core.failure import Failure
+from .._core.marks import mark
+from .._core.waits import Duration, seconds
 from .._sentry import sdk
-from .._sentry.events import Report
+from .._sentry.reports import Report
+from .._settings import settings
 from ._later import blocking_sleep, persistently_async
 
 Send = Callable[[float], object]

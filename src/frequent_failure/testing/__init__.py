@@ -14,9 +14,11 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from .._base.records import Decision
-from .._report import alarm, deferred, safety_net
-from .._report.filter import before_send
-from .._report.settings import settings
+from .._filter import waiting
+from .._filter.hook import before_send
+from .._safety_net import unresolved
+from .._sentry import alarm
+from .._settings import settings
 from .._upstreams.shared import circuits
 from ._worker import SimulatedJob, Worker
 
@@ -49,8 +51,8 @@ class Failures:
 
 
 def _forget() -> None:
-    safety_net.reset()
-    deferred.reset()
+    unresolved.reset()
+    waiting.reset()
     circuits.clear()
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 lazy import asyncio
 
+from .._base.text import name_of_function
 from .._sentry import sdk
 from ..runners import Run, supervise
 
@@ -26,8 +27,7 @@ class FunctionRun(Run):
         kwargs: Mapping[str, Any],
         number: int = 1,
     ) -> None:
-        named = function if hasattr(function, "__qualname__") else type(function)
-        super().__init__(function, f"{named.__module__}.{named.__qualname__}", id, args, kwargs)
+        super().__init__(function, name_of_function(function), id, args, kwargs)
         self._worker, self._number, self.can_wake = worker, number, worker.can_wake
 
     def send(self, wait: float = 0, held_for: str | None = None) -> SimulatedJob:
@@ -78,5 +78,5 @@ class FunctionRun(Run):
     def will_rerun(self, error: BaseException) -> bool:
         return self._number <= self._worker.retries and not self._is_stopped
 
-    def sdk_would_report(self, error: BaseException) -> bool:
-        return not self.will_rerun(error)
+    def integration_for(self, error: BaseException) -> str | None:
+        return None if self.will_rerun(error) else "excepthook"  # which every client has

@@ -15,9 +15,9 @@ from unittest import mock
 from .._base.records import Decision
 from .._base.text import is_named
 from .._classify.runners import runner_that_made
-from .._report.settings import settings
-from .._storage.fallback import LedgerWithFallback
-from .._storage.sqlite import SqliteLedger
+from .._ledger.fallback import LedgerWithFallback
+from .._ledger.sqlite import SqliteLedger
+from .._settings import settings
 from .._upstreams.waking import Waker
 from ._functions import FunctionRun
 

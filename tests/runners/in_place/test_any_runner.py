@@ -16,7 +16,7 @@ from huey.exceptions import TaskLockedException
 from rq.timeouts import JobTimeoutException
 
 from frequent_failure import configure, discard_on, retry_on, transient
-from frequent_failure._report.settings import settings
+from frequent_failure._settings import settings
 from frequent_failure.runners import UnknownJobs
 from frequent_failure.runners import celery as celery_adapter
 from frequent_failure.runners import huey as huey_adapter

@@ -28,8 +28,6 @@ class Discarded(Ignore):  # type: ignore[misc]
 
 
 class CeleryRun(Run):
-    integration = "celery"
-
     def __init__(self, function: Any, task: Task, request: Any, args: Any, kwargs: Any) -> None:
         super().__init__(function, task.name, request.id, args, kwargs)
         self._task, self._request = task, request
@@ -164,8 +162,8 @@ class CeleryRun(Run):
     def ran_out(self, error: BaseException) -> bool:
         return isinstance(error, MaxRetriesExceededError) and not self.will_rerun(error)
 
-    def sdk_would_report(self, error: BaseException) -> bool:
-        return not (self.will_rerun(error) or self.expects(error))
+    def integration_for(self, error: BaseException) -> str | None:
+        return None if self.will_rerun(error) or self.expects(error) else "celery"
 
     def expects(self, error: BaseException) -> bool:
         return isinstance(error, tuple(self._task.throws))

@@ -21,7 +21,6 @@ from .. import (
     log_and_suppress,
     mark_installed,
     offer_redis,
-    queues_of,
     report_expired,
     require,
     supervise,
@@ -87,7 +86,7 @@ class _Middleware(Middleware):
         self.declare_queues(broker, actor)
 
     def declare_queues(self, broker: Broker, actor: Any) -> None:
-        for queue in queues_of(actor.frequent_failure_function, self.defaults):
+        for queue in self.defaults.queues(actor.frequent_failure_function):
             broker.declare_queue(queue)  # workers listen only on declared queues
 
     def before_process_message(self, broker: Broker, message: Any) -> None:

@@ -34,9 +34,6 @@ _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENER
 
 
 class DramatiqRun(Run):
-    integration = "dramatiq"
-    time_limits = (TimeLimitExceeded,)
-
     def __init__(self, ours: Any, actor: Any, message: Any, args: Any, kwargs: Any) -> None:
         function = actor.frequent_failure_function
         super().__init__(function, actor.actor_name, message.message_id, args, kwargs)
@@ -103,9 +100,9 @@ class DramatiqRun(Run):
         return self._is_retried(error, self.count() - 1)
 
     def why_killed(self, error: BaseException) -> str | None:
-        return (
-            "its worker was stopped" if isinstance(error, Shutdown) else super().why_killed(error)
-        )
+        if isinstance(error, Shutdown):
+            return "its worker was stopped"
+        return "it ran past its time limit" if isinstance(error, TimeLimitExceeded) else None
 
     def ran_out(self, error: BaseException) -> bool:
         return isinstance(error, Retry)
@@ -113,8 +110,8 @@ class DramatiqRun(Run):
     def expects(self, error: BaseException) -> bool:
         return isinstance(error, self._option("throws") or ())
 
-    def sdk_would_report(self, error: BaseException) -> bool:
-        return not self.expects(error)
+    def integration_for(self, error: BaseException) -> str | None:
+        return None if self.expects(error) else "dramatiq"
 
     def block_on(self, awaitable: Awaitable[Any]) -> None:
         if (thread := get_event_loop_thread()) is None:

@@ -24,7 +24,6 @@ from .. import (
     mark_installed,
     offer_redis,
     persistently,
-    queues_of,
     report_expired,
     require,
     supervise,
@@ -137,7 +136,7 @@ def _function_of(task_class: Any) -> Any:
 
 
 def _refuse_queues(huey: Huey, task_class: Any) -> None:
-    if queues := queues_of(_function_of(task_class), huey._frequent_failure_defaults):
+    if queues := huey._frequent_failure_defaults.queues(_function_of(task_class)):
         raise ValueError(
             f"{_name(task_class)} sends its retries to the queue {min(queues)!r}, but a Huey "
             "instance is one queue: remove queue=, or declare the task on an instance of its own"
@@ -149,8 +148,6 @@ def _name(task_class: type) -> str:
 
 
 class _HueyRun(Run):
-    integration = "huey"
-    time_limits = (TaskTimeout,)
     goes_on = is_stopped = is_counted = is_interrupted = False
     error_handler = None
 
@@ -184,9 +181,9 @@ class _HueyRun(Run):
         return not self._huey.immediate
 
     def why_killed(self, error: BaseException) -> str | None:
-        return (
-            "it exited its worker" if isinstance(error, SystemExit) else super().why_killed(error)
-        )
+        if isinstance(error, SystemExit):
+            return "it exited its worker"
+        return "it ran past its time limit" if isinstance(error, TaskTimeout) else None
 
     def leave(self, error: BaseException, ask: bool) -> Any:
         if isinstance(error, SystemExit):
@@ -198,8 +195,8 @@ class _HueyRun(Run):
             return None
         return self._again(error, None) if isinstance(error, FrequentFailureError) else error
 
-    def sdk_would_report(self, error: BaseException) -> bool:
-        return True
+    def integration_for(self, error: BaseException) -> str:
+        return "huey"
 
     def has_retries(self, error: BaseException) -> bool:
         return bool(self._task.retries or _counts.add(self._huey.storage, RUNS, self._task, 0))

@@ -14,8 +14,6 @@ class RqRun(Run):
     #: By the name of each of the worker's queues.
     wakers: ClassVar[dict[str, Waker]] = {}
     short_lived = True
-    integration = "rq"
-    time_limits = (JobTimeoutException,)
     discarded = is_listed = is_postponed = is_ended = False
     wait: float | None = None
     queue: str | None = None
@@ -65,8 +63,11 @@ class RqRun(Run):
     def will_rerun(self, error: BaseException) -> bool:
         return bool(self._retries and self._job.should_retry)
 
-    def sdk_would_report(self, error: BaseException) -> bool:
-        return self._retries and not self.will_rerun(error)
+    def why_killed(self, error: BaseException) -> str | None:
+        return "it ran past its time limit" if isinstance(error, JobTimeoutException) else None
+
+    def integration_for(self, error: BaseException) -> str | None:
+        return "rq" if self._retries and not self.will_rerun(error) else None
 
     def stop(self, error: BaseException) -> None:
         self.is_listed = True

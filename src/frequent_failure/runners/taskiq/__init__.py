@@ -39,7 +39,6 @@ from .. import (
     log_and_suppress,
     mark_installed,
     offer_redis,
-    queues_of,
     report_killed,
     require,
 )
@@ -123,7 +122,7 @@ class _Middleware(TaskiqMiddleware):
 
     def startup(self) -> None:
         for name, task in self.broker.get_all_tasks().items():
-            for queue in queues_of(task.original_func, self.defaults):
+            for queue in self.defaults.queues(task.original_func):
                 if not _can_route(self.broker, queue):
                     raise ValueError(
                         f"{name} sends its retries to the queue {queue!r}, but this "

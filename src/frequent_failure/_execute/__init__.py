@@ -1,1 +1,0 @@
-"""Runs decorated functions, and carries out decisions in process or through an adapter."""

@@ -1,0 +1,1 @@
+"""Judges the events that the SDK makes: each is dropped, made to wait, or sent as it is."""

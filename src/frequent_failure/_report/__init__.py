@@ -1,1 +1,0 @@
-"""What follows a decision: the log line, the counts, and what reaches Sentry."""

@@ -1,1 +1,0 @@
-"""What the decorators declare, and the pure decision on a failure."""

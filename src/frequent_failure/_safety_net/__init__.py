@@ -1,0 +1,1 @@
+"""For calls with no known runner, and for helpers. Nothing else would retry or report these."""
