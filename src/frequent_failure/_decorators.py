@@ -8,12 +8,13 @@ import sys
 from collections.abc import Callable, Coroutine
 from typing import Any, Literal, Protocol, overload
 
+from ._base.records import Duration
 from ._classify.matchers import ErrorList, Errors, http_status, network
 from ._classify.runners import runner_that_made
 from ._core.call import wrapper_for
 from ._core.function import ATTRIBUTE, DecoratedFunction
 from ._core.rules import REPORT_AFTER, Callback, DiscardOn, Predicate, RetryOn, Rule, Transient
-from ._core.waits import WAIT, Backoff, Duration, Wait
+from ._core.waits import WAIT, Backoff, Wait
 from ._safety_net.in_process import recover
 from ._sentry import sdk
 from ._settings import settings

@@ -1,5 +1,6 @@
 import ast
 import graphlib
+import re
 from pathlib import Path
 
 from helpers import (
@@ -60,8 +61,26 @@ def test_imports_go_one_way():
     assert len(list(graphlib.TopologicalSorter(core).static_order())) == len(core)
 
 
-def test_adapters_and_client_rules_use_only_public_names():
-    plugins = ["runners/[a-z]*.py", "runners/*/*.py", "clients/_[a-z]*.py"]
-    for path in (path for pattern in plugins for path in PACKAGE.glob(pattern)):
-        own = module_of(path)[:2]
-        assert {name for name in imports(path) if name[:2] != own} <= {(), own[:1]}, path
+def test_client_rules_use_only_public_names():
+    for path in PACKAGE.glob("clients/_[a-z]*.py"):
+        assert set(imports(path)) == {("clients",)}, path
+
+
+def test_adapters_reach_the_core_only_through_public_names():
+    for path in (*PACKAGE.glob("runners/[a-z]*.py"), *PACKAGE.glob("runners/*/*.py")):
+        allowed = module_of(path)[:2], ("runners", "_plumbing"), ("_base",)
+        others = {name for name in imports(path) if not {name[:2], name[:1]} & {*allowed}}
+        assert others <= {(), ("runners",)}, path
+
+
+def test_a_runners_methods_are_replaced_in_one_module():
+    patchers = [
+        p for p in PACKAGE.rglob("*.py") if ("runners", "_plumbing", "patching") in imports(p)
+    ]
+    assert [path.name for path in patchers] == ["_patches.py"] * 6
+
+
+def test_only_one_module_changes_a_failures_state():
+    changes = re.compile(r"(failure|each|helper)\.(state|was_captured|is_owed_an_event) \|?= ")
+    modules = [path.name for path in PACKAGE.rglob("*.py") if changes.search(path.read_text())]
+    assert modules == ["outcomes.py"]

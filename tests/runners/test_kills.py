@@ -33,7 +33,7 @@ MEANINGS = {
 
 
 def cells():
-    page = (ROOT / "docs/kills.md").read_text()
+    page = (ROOT / "docs/reference/kills.md").read_text()
     lines = (
         re.search(r"^\| Runner \|.*?\n\n", page, re.MULTILINE | re.DOTALL)[0].strip().split("\n")
     )

@@ -1,8 +1,13 @@
 """Plain records: what callbacks and listeners are handed."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Any, Literal
+
+type Duration = float | timedelta
+#: A rule such as `transient()`, or a list of them.
+type Default = Callable[..., Any] | Iterable[Callable[..., Any]] | None
 
 Outcome = Literal[
     "hidden",

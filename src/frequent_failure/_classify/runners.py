@@ -58,7 +58,7 @@ class Runner(NamedTuple):
     set_up: str
 
 
-_runners: dict[str, Runner] = {}
+_runners: list[Runner] = []
 #: For each, what makes its Redis the default ledger in a process that is no worker.
 installed: dict[str, Callable[[], object] | None] = {}
 
@@ -66,7 +66,7 @@ installed: dict[str, Callable[[], object] | None] = {}
 def register_runner(package: str, *, worker: str, set_up: str) -> None:
     """Have mistakes with this runner named: a rule above its task decorator, or a process that
     has loaded its `worker` module and never ran the line `set_up`."""
-    _runners[package] = Runner(package, worker, set_up)
+    _runners.append(Runner(package, worker, set_up))
 
 
 def mark_installed(package: str, offer_ledger: Callable[[], object] | None = None) -> None:
@@ -74,9 +74,10 @@ def mark_installed(package: str, offer_ledger: Callable[[], object] | None = Non
 
 
 def runner_without_install() -> Runner | None:
-    lacking = (runner for package, runner in _runners.items() if package not in installed)
+    lacking = (runner for runner in _runners if runner.package not in installed)
     return next((runner for runner in lacking if runner.worker in sys.modules), None)
 
 
 def runner_that_made(task: object) -> str | None:
-    return next(filter(_runners.__contains__, map(package_of, type(task).__mro__)), None)
+    packages = set(map(package_of, type(task).__mro__))
+    return next((runner.package for runner in _runners if runner.package in packages), None)

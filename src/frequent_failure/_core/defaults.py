@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
+from .._base.records import Default
 from .._classify.matchers import not_sent
+from .._sentry import sdk
 from .function import layers_of, rules_of
 from .rules import RetryOn, Rule, Transient
-
-type Default = Callable[..., Any] | Iterable[Callable[..., Any]] | None
 
 # `functools.wraps` copies this outward, so it shows through other decorators.
 _LEFT_OUT = "__frequent_failure_no_default__"
@@ -29,7 +29,7 @@ class Defaults:
         return bool(self._rules)
 
     def rules_for(self, function: object) -> list[Rule]:
-        if function is None or hasattr(function, _LEFT_OUT) or not self._rules:
+        if not self._rules or function is None or hasattr(sdk.unmonitored(function), _LEFT_OUT):
             return []
         if any(rule.on.has(not_sent) for rule in rules_of(function)):  # it must not run twice
             return [rule for rule in self._rules if not isinstance(rule, RetryOn)]

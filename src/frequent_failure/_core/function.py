@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._base.chains import leaves
 from .._base.text import name_of_function
+from .._sentry import sdk
 from .rules import DiscardOn, Rule
 from .wrapper import unwrap
 
@@ -58,6 +59,7 @@ def _signature(function: Callable[..., Any]) -> inspect.Signature | None:
 
 def layers_of(function: object) -> Iterator[DecoratedFunction]:
     """Several, if other decorators stand between ours."""
+    function = sdk.unmonitored(function)
     while isinstance(layer := getattr(function, ATTRIBUTE, None), DecoratedFunction):
         yield layer
         function = layer.original

@@ -12,7 +12,7 @@ type Raises = MaybeAwaitable[BaseException | None]
 
 
 class Run(ABC):
-    """`docs/adapters.md` walks through an example.
+    """`docs/reference/adapters.md` walks through an example.
 
     Each method may be a `def` or an `async def`, but must not suspend for a job that cannot.
     """

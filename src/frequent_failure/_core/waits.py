@@ -11,10 +11,10 @@ lazy from tenacity import RetryCallState, Retrying
 lazy from tenacity.wait import wait_base
 
 from .._base.log import log_and_suppress
+from .._base.records import Duration
 from .._base.text import package_of
 from .._classify.root_cause import retry_after
 
-type Duration = float | timedelta
 type Wait = Duration | Literal["exponentially_longer"] | Callable[[int], Duration] | wait_base
 
 WAIT = 3

@@ -123,6 +123,13 @@ def _patch_check_ins() -> None:
     _Client.capture_event = capture_event  # type: ignore[method-assign]
 
 
+def unmonitored(function: Any) -> object:
+    """The SDK's monitor for arq's cron jobs does not say what it wraps."""
+    if getattr(function, "__name__", "") == "_sentry_cron_coroutine":
+        return inspect.getclosurevars(function).nonlocals["coroutine"]
+    return function
+
+
 def allow_again(error: BaseException) -> None:
     """Sentry's Dedupe remembers an exception even if its event was dropped. Make it forget."""
     vars(error).pop("_handled_by_sentry", None)  # 3.x

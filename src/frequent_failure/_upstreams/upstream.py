@@ -7,9 +7,10 @@ from datetime import timedelta
 from typing import Any
 
 from .._base.log import log_and_suppress
+from .._base.records import Duration
 from .._base.redaction import scrub
 from .._base.text import name_of_function, storable
-from .._core.waits import Duration, seconds
+from .._core.waits import seconds
 
 MAX_NAME = 200
 

@@ -1,37 +1,29 @@
-"""An adapter for each job runner, and the parts that any adapter is built from.
+"""An adapter for each job runner, and the toolkit that any adapter is built from.
 
-The adapters here use nothing else. See `docs/adapters.md`.
+The adapters here reach the core through nothing else. See `docs/reference/adapters.md`.
 """
 
-from .._base.log import log_and_suppress, mark_as_echo
-from .._base.text import discard_reason, message_of, traceback_of
+from .._base.log import mark_as_echo
 from .._classify.runners import (
     mark_installed,
     register_control_flow,
     register_runner,
     register_time_limit,
 )
-from .._core.defaults import Default, Defaults
+from .._core.defaults import Defaults
 from .._core.run import Run
 from .._core.supervision import Supervision, supervise
-from .._core.waits import Backoff, Duration
+from .._core.waits import Backoff
 from .._settings import offer_redis
 from .._upstreams.gate import UpstreamDownError
 from .._upstreams.waking import Waker
-from ._dropped import KilledRuns, forget_held, report_expired, report_killed
-from ._filters import for_filter
-from ._later import Mover, WaitingQueue, persistently
+from ._reports import KilledRuns, Mover, forget_held, report_expired, report_killed
 from ._sorted_set import SortedSetWaker
-from ._unknown import KEEP_UNKNOWN, SINCE, UnknownJobs
-from ._versions import require
+from ._unknown import UnknownJobs
 
 __all__ = [
-    "KEEP_UNKNOWN",
-    "SINCE",
     "Backoff",
-    "Default",
     "Defaults",
-    "Duration",
     "KilledRuns",
     "Mover",
     "Run",
@@ -39,25 +31,17 @@ __all__ = [
     "Supervision",
     "UnknownJobs",
     "UpstreamDownError",
-    "WaitingQueue",
     "Waker",
-    "discard_reason",
-    "for_filter",
     "forget_held",
-    "log_and_suppress",
     "mark_as_echo",
     "mark_installed",
-    "message_of",
     "offer_redis",
-    "persistently",
     "register_control_flow",
     "register_runner",
     "register_time_limit",
     "report_expired",
     "report_killed",
-    "require",
     "supervise",
-    "traceback_of",
 ]
 
 # Here and by name, since these must hold in a process that never imports the adapter.
@@ -84,6 +68,8 @@ for _package, _worker, _argument in (
     ("dramatiq", "dramatiq.cli", "broker"),
     ("huey", "huey.consumer_options", "huey"),
     ("rq", "rq.cli", ""),
+    ("rq", "django_rq.management.commands.rqworker", ""),
+    ("rq", "django_rq.management.commands.rqworker-pool", ""),
     ("taskiq", "taskiq.cli.worker.run", "broker"),
 ):
     _line = f"from {__name__}.{_package} import install; install({_argument})"

@@ -7,21 +7,18 @@ from datetime import timedelta
 from typing import Any
 
 from .._base.coroutines import drive
+from .._base.records import Duration
 from .._base.text import message_of
 from .._core import outcomes
 from .._core.failure import Failure
 from .._core.marks import mark
-from .._core.waits import Duration, seconds
+from .._core.waits import seconds
 from .._sentry import sdk
 from .._sentry.reports import Report
 from .._settings import settings
-from ._later import blocking_sleep, persistently_async
+from ._plumbing.patience import blocking_sleep, persistently_async
 
 Send = Callable[[float], object]
-
-KEEP_UNKNOWN = timedelta(days=1)
-#: The one header that we add: when a worker first met the job without knowing it.
-SINCE = "frequent_failure_unknown_since"
 
 FIRST_WAIT = 5.0
 LONGEST_WAIT = 180.0
@@ -34,6 +31,11 @@ class UnknownJobError(Exception):
 
 class UnknownJobs:
     """What to do with a job that this worker lacks, which in a deploy the next worker will have."""
+
+    #: The default for `keep_unknown`.
+    KEEP = timedelta(days=1)
+    #: The one header that we add: when a worker first met the job without knowing it.
+    SINCE = "frequent_failure_unknown_since"
 
     def __init__(self, keep: Duration | None, short_lived: bool = False) -> None:
         self.keep = None if keep is None else seconds(keep, "keep_unknown")
@@ -51,30 +53,17 @@ class UnknownJobs:
         except TypeError, ValueError:
             return time.time()
 
-    def wait(
-        self,
-        name: str,
-        since: float,
-        echo: BaseException,
-        expires_in: float | None = None,
-        id: str | None = None,
-    ) -> float | None:
-        """`put_back`, for a runner that cannot fail to: the seconds to wait, or else `None`."""
-        waits: list[float] = []
-        self.put_back(name, since, echo, waits.append, expires_in=expires_in, id=id)
-        return waits[0] if waits else None
-
     def put_back(
-        self, name: str, since: float, echo: BaseException, send: Send, **job: Any
+        self, name: str, since: float, error: BaseException, send: Send, **job: Any
     ) -> bool:
         """`put_back_async`, with no event loop."""
-        return drive(self.put_back_async(name, since, echo, send, sleep=blocking_sleep, **job))
+        return drive(self.put_back_async(name, since, error, send, sleep=blocking_sleep, **job))
 
     async def put_back_async(
         self,
         name: str,
         since: float,
-        echo: BaseException,
+        error: BaseException,
         send: Send,
         *,
         expires_in: float | None = None,
@@ -83,7 +72,7 @@ class UnknownJobs:
     ) -> bool:
         """Have `send(wait)` offer the job again, unless it is given up. Return whether it did.
 
-        `echo` is the runner's own error for such a job. It makes no further event. If `send` keeps
+        `error` is the runner's own error for such a job. It makes no further event. If `send` keeps
         failing, the job is reported and that error is raised.
         """
         assert self.keep is not None
@@ -91,7 +80,7 @@ class UnknownJobs:
         # Uneven, or a worker that polls would always be the first to see the job come due.
         wait = min(max(age / 2, FIRST_WAIT), LONGEST_WAIT) * random.uniform(0.9, 1.1)
         failure = Failure(UnknownJobError(f"this worker has no job named {name}"), name, id=id)
-        mark(echo, failure)
+        mark(error, failure)
         waited = f"has been unknown to its workers for {timedelta(seconds=max(round(age), 0))}"
         try:
             if age >= self.keep or (expires_in is not None and expires_in <= wait + FIRST_WAIT):

@@ -17,7 +17,10 @@ from temporalio.worker import (
     WorkflowOutboundInterceptor,
 )
 
-from . import Default, Defaults, Run, discard_reason, require, supervise
+from .._base.records import Default
+from .._base.text import discard_reason
+from . import Defaults, Run, supervise
+from ._plumbing.versions import require
 
 __all__ = ["install"]
 

@@ -30,7 +30,8 @@ from frequent_failure import (
     transient,
 )
 from frequent_failure._upstreams import waits
-from frequent_failure.runners import _later, _unknown
+from frequent_failure.runners import _unknown
+from frequent_failure.runners._plumbing import patience, rabbitmq
 from frequent_failure.sentry import FrequentFailureIntegration
 
 REDIS, UPSTREAM = os.environ["REDIS"], os.environ["UPSTREAM"]
@@ -52,13 +53,13 @@ if "preview" in FLAGS:
 if "hurry" in FLAGS:
     _unknown.FIRST_WAIT, _unknown.LONGEST_WAIT = 1, 1.5
 if "timeouts" in FLAGS:
-    _later.WaitingQueue.hop = 1.5
+    rabbitmq.WaitingQueue.hop = 1.5
 if "hops" in FLAGS:
-    _later.WaitingQueue.hop = 3.5  # which is past the time to live in `policies`
+    rabbitmq.WaitingQueue.hop = 3.5  # which is past the time to live in `policies`
 if "soon" in FLAGS:
     waits.LONGEST_HOLD = 5
 if "brief" in FLAGS:
-    _later.PATIENCE = 0
+    patience.PATIENCE = 0
 if "impatient" in FLAGS:
     _unknown.REPORT_AFTER = 2
 

@@ -55,8 +55,10 @@ def test_a_decorator_above_the_task_is_refused(app, broker, huey):
 
 def test_an_unknown_job_is_offered_less_and_less_often(failures):
     unknown, now = UnknownJobs(86400), time.time()
-    waits = [unknown.wait("job", now - age, KeyError()) for age in (0, 60, 899, 900, 5000, 86400)]
-    assert waits == [*(pytest.approx(wait, rel=0.12) for wait in (5, 30, 180, 180, 180)), None]
+    waits, ages = [], (0, 60, 899, 900, 5000, 86400)
+    were_put_back = [unknown.put_back("job", now - age, KeyError(), waits.append) for age in ages]
+    assert waits == pytest.approx([5, 30, 180, 180, 180], rel=0.12)
+    assert were_put_back == [True] * 5 + [False]
     assert outcomes(failures.events) == ["still_failing", "gave_up"]
 
 
@@ -82,6 +84,13 @@ def test_a_version_that_is_too_old_or_lacks_something_is_refused(app, monkeypatc
     monkeypatch.setattr("importlib.metadata.version", lambda package: "2.4.5")
     with pytest.raises(RuntimeError, match=r"works with huey 2\.6 to 3\.6, and this is 2\.4\.5"):
         huey_adapter.install(hueys.MemoryHuey())
+
+
+@pytest.mark.parametrize(("version", "warns"), [("3.6.9", False), ("3.12", False), ("4.0b1", True)])
+def test_a_newer_major_version_is_used_with_a_warning(monkeypatch, caplog, version, warns):
+    monkeypatch.setattr("importlib.metadata.version", lambda package: version)
+    huey_adapter.install(hueys.MemoryHuey())
+    assert (f"tested with huey up to 3.6, not {version}" in caplog.text) == warns
 
 
 @pytest.mark.parametrize("limit", [SoftTimeLimitExceeded, JobTimeoutException])

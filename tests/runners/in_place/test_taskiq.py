@@ -126,7 +126,7 @@ def test_a_middleware_that_logs_the_error_adds_no_event(events, is_first, steps,
 def test_a_mover_that_keeps_failing_is_reported_and_sends_what_it_can(
     failures, redis_server, monkeypatch
 ):
-    monkeypatch.setattr("frequent_failure.runners._later.REPORT_AFTER", 1)
+    monkeypatch.setattr("frequent_failure.runners._reports.REPORT_AFTER", 1)
     monkeypatch.setattr("frequent_failure.runners.taskiq._redis._REST", 0.1)
     client, key = redis_server.client(), "frequent_failure:delayed:taskiq"
     client.set("broken", "not a list")

@@ -7,25 +7,22 @@ import sys
 from typing import Any, NamedTuple
 
 from celery import Celery, Task, signals
-from celery._state import connect_on_app_finalize
 from celery.exceptions import Retry
 
 from ... import FrequentFailureError
+from ..._base.records import Default, Duration
 from .. import (
-    KEEP_UNKNOWN,
-    Default,
     Defaults,
-    Duration,
     Run,
     UnknownJobs,
     forget_held,
     mark_installed,
     offer_redis,
     report_expired,
-    require,
     supervise,
 )
-from . import _chords, _later
+from .._plumbing.versions import require
+from . import _chords, _later, _patches
 from ._consumer import Waiting
 from ._run import CeleryRun
 
@@ -36,7 +33,7 @@ def install(
     app: Celery,
     *,
     default: Default = None,
-    keep_unknown: Duration | None = KEEP_UNKNOWN,
+    keep_unknown: Duration | None = UnknownJobs.KEEP,
     dead_queue: str | None = None,
 ) -> None:
     """Let the decorators on this app's tasks see and steer Celery's retries."""
@@ -56,7 +53,7 @@ def install(
     signals.worker_init.connect(functools.partial(_on_worker_init, app, module), weak=False)
     signals.task_revoked.connect(_on_revoked)
     if os.environ.get("FORKED_BY_MULTIPROCESSING"):
-        connect_on_app_finalize(functools.partial(_in_a_spawned_child, app))
+        _patches.for_each_app(functools.partial(_in_a_spawned_child, app))
     _chords.watch()
     logging.getLogger("celery.app.base").addFilter(_later.unless_we_free_the_slot)
 
@@ -69,27 +66,18 @@ class _Options(NamedTuple):
 
 def _supervise_tasks(app: Celery, options: _Options) -> None:
     app._frequent_failure = options
-    # No signal tells of a new task, and `app.tasks` would finalize the app before its time.
-    registry = app._tasks
-
-    class Registry(type(registry)):  # type: ignore[misc]
-        def __setitem__(self, name: str, task: Task) -> None:
-            _supervise(app, task)
-            super().__setitem__(name, task)
-
-    registry.__class__ = Registry
-    for task in registry.values():
-        _supervise(app, task)
+    _patches.for_each_task(app, functools.partial(_supervise, app))
 
 
 def _supervise(app: Celery, task: Task) -> None:
     is_new = hasattr(task, "run") and not hasattr(task, "_frequent_failure")
-    if not is_new or task.name.startswith("celery."):
-        return
-    task._frequent_failure = app  # `task.app` may be another
-    # Inside `autoretry_for`, which would publish a retry before we had decided on one.
-    slot = "_orig_run" if hasattr(task, "_orig_run") else "run"
-    function = task._job_function = getattr(task, slot)
+    if is_new and not task.name.startswith("celery."):
+        task._frequent_failure = app  # `task.app` may be another
+        _patches.wrap_the_function(task, functools.partial(_supervised, app, task))
+
+
+def _supervised(app: Celery, task: Task, function: Any) -> Any:
+    task._job_function = function
     task._has_rules = lambda: app._frequent_failure.defaults.cover(function)
 
     def start(*args: Any, **kwargs: Any) -> Run | None:
@@ -110,7 +98,7 @@ def _supervise(app: Celery, task: Task) -> None:
         task.request.retries += 1
         return run(*args, **kwargs)
 
-    setattr(task, slot, functools.update_wrapper(run, supervised))
+    return functools.update_wrapper(run, supervised)
 
 
 def _on_worker_init(app: Celery, module: str, sender: Any, **_: Any) -> None:

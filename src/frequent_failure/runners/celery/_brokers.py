@@ -4,7 +4,7 @@ import re
 import time
 from typing import Any
 
-from .. import log_and_suppress
+from ..._base.log import log_and_suppress
 from . import _later, _upgrade
 
 

@@ -8,7 +8,8 @@ from typing import Any
 from celery import current_task, states
 from celery.result import result_from_tuple
 
-from .. import log_and_suppress, mark_as_echo
+from ..._base.log import log_and_suppress
+from .. import mark_as_echo
 
 
 def watch() -> None:

@@ -8,8 +8,9 @@ from typing import Any
 from celery import bootsteps
 from kombu.common import ignore_errors
 
-from .. import SINCE, log_and_suppress
-from . import _kills
+from ..._base.log import log_and_suppress
+from .. import UnknownJobs
+from . import _kills, _patches
 from ._brokers import Broker, Redis, Sqs
 from ._later import HELD_FOR, WAITS, driver, due, is_fifo, visibility_timeout
 from ._rabbitmq import RabbitMq
@@ -25,10 +26,7 @@ class Waiting(bootsteps.StartStopStep):  # type: ignore[misc]
         # Only now, since Sentry misses a worker whose modules were imported before its `init`.
         ours = (task for task in consumer.app.tasks.values() if hasattr(task, "_frequent_failure"))
         _kills.watch(ours, Broker(consumer).queue_of)
-        # The signals `task_unknown` and `task_received` come too late to put a message back.
-        self._reject, consumer.on_unknown_task = consumer.on_unknown_task, self._on_unknown
-        create = consumer.create_task_handler
-        consumer.create_task_handler = lambda: functools.partial(self._on_message, create())
+        _patches.intercept_messages(consumer, self._on_message, self._on_unknown)
 
     def start(self, consumer: Any) -> None:
         kinds = {"amqp": RabbitMq, "redis": Redis, "sqs": Sqs}
@@ -74,15 +72,15 @@ class Waiting(bootsteps.StartStopStep):  # type: ignore[misc]
                 self._waker.add(headers[HELD_FOR], headers["id"])
         return None
 
-    def _on_unknown(self, body: Any, message: Any, error: KeyError) -> None:
+    def _on_unknown(self, reject: Any, body: Any, message: Any, error: KeyError) -> None:
         unknown, headers = self._consumer.app._frequent_failure.unknown, message.headers
         can_wait = unknown and self._ticker and self._broker.queue_of(message)
         if not can_wait or is_fifo(message.delivery_info):
-            self._reject(body, message, error)
+            reject(body, message, error)
             return
         # A job is not late before it is due.
-        since = max(unknown.since(headers.get(SINCE)), min(due(headers), time.time()))
-        headers[SINCE] = since
+        since = max(unknown.since(headers.get(UnknownJobs.SINCE)), min(due(headers), time.time()))
+        headers[UnknownJobs.SINCE] = since
         name, send = error.args[0], functools.partial(self._put_back, message)
         try:
             if unknown.put_back(name, since, error, send, id=headers.get("id")):
@@ -90,7 +88,7 @@ class Waiting(bootsteps.StartStopStep):  # type: ignore[misc]
         except Exception:  # which is reported. The broker may yet keep it.
             message.requeue()
         else:
-            self._reject(body, message, error)
+            reject(body, message, error)
 
     def _put_back(self, message: Any, wait: float) -> None:
         consumer, broker = self._consumer, self._broker

@@ -12,7 +12,8 @@ from celery.exceptions import MaxRetriesExceededError
 from celery.utils.serialization import UnpickleableExceptionWrapper
 from kombu.utils.uuid import uuid
 
-from .. import log_and_suppress, message_of
+from ..._base.log import log_and_suppress
+from ..._base.text import message_of
 from ._later import HEADERS, republish
 from ._outbox import Outbox
 

@@ -15,6 +15,7 @@ from celery.utils.imports import symbol_by_name
 
 from .. import Defaults, KilledRuns, mark_as_echo, report_killed
 from ._dead import park
+from ._patches import options_for_one_request
 from ._run import Discarded, max_retries
 
 _killed: ContextVar[Any] = ContextVar("frequent_failure.celery", default=None)
@@ -107,7 +108,7 @@ class _Watched:
         final = _FINAL_IF_LATE if why == _TOO_LATE else _FINAL_IF_LOST
         token = _killed.set(self)
         try:
-            with _options(self.task, final if is_last else {}):
+            with options_for_one_request(self.task, final if is_last else {}):
                 yield
         finally:
             _killed.reset(token)
@@ -143,19 +144,6 @@ class _Watched:
         task, limit = self.task, max_retries(self.task)
         defaults: Defaults = task._frequent_failure._frequent_failure.defaults
         return defaults.budget(task._job_function, None if limit is None else limit + 1)
-
-
-@contextmanager
-def _options(task: Any, options: dict[str, Any]) -> Iterator[None]:
-    """For one request. The main process deals with one at a time."""
-    before = {name: vars(task)[name] for name in options if name in vars(task)}
-    vars(task).update(options)
-    try:
-        yield
-    finally:
-        for name in options:
-            del vars(task)[name]
-        vars(task).update(before)
 
 
 def _on_failure(**_: Any) -> None:

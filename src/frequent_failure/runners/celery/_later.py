@@ -16,7 +16,7 @@ from typing import Any
 from celery import Task
 from kombu.pools import producers
 
-from .. import log_and_suppress
+from ..._base.log import log_and_suppress
 
 #: The header of a task whose wait we chose: when it is due, or `True` if that is its ETA.
 WAITS = "frequent_failure_waits"

@@ -3,16 +3,14 @@
 RabbitMQ blocks a publisher while it is short of memory, and only workers that go on can end that.
 """
 
-import logging
 import queue
 import threading
 from collections.abc import Callable
 
-from .. import log_and_suppress
+from ..._base.log import log, log_and_suppress
 
 #: How long the worker waits for a copy to be taken, in seconds.
 _PATIENCE = 1
-_log = logging.getLogger("frequent_failure")
 
 
 class Outbox:
@@ -26,7 +24,7 @@ class Outbox:
         self._unsent.put((publish, done := threading.Event()))
         if not (self._is_blocked or done.wait(_PATIENCE)):
             self._is_blocked = True
-            _log.warning("dead tasks are kept only in memory until the broker takes them")
+            log.warning("dead tasks are kept only in memory until the broker takes them")
 
     def close(self, **_: object) -> None:
         self._unsent.put((lambda: None, done := threading.Event()))

@@ -10,8 +10,9 @@ from typing import Any
 
 from kombu import Consumer, Queue
 
-from .. import WaitingQueue, log_and_suppress
-from . import _later, _timer
+from ..._base.log import log_and_suppress
+from .._plumbing.rabbitmq import WaitingQueue
+from . import _later, _patches
 from ._brokers import Broker
 
 #: How long the worker's loop waits for a confirmation, in seconds.
@@ -70,7 +71,9 @@ class RabbitMq(Broker):
             return
         for message in leaving:
             del self._leaves_at[message]
-        for request, _ in _timer.take(consumer.timer, lambda each: each.message in leaving):
+        for request, _ in _patches.take_from_timer(
+            consumer.timer, lambda each: each.message in leaving
+        ):
             state.task_ready(request)
             consumer.qos.decrement_eventually()
             # A copy, since a requeued message is as old as before, and a policy may drop it.

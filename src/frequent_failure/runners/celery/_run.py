@@ -10,8 +10,10 @@ from celery import Task, states
 from celery.exceptions import Ignore, MaxRetriesExceededError, Reject, Retry, TaskRevokedError
 from celery.utils.time import get_exponential_backoff_interval
 
-from .. import Run, discard_reason, log_and_suppress, traceback_of
-from . import _chords, _later
+from ..._base.log import log_and_suppress
+from ..._base.text import discard_reason, traceback_of
+from .. import Run
+from . import _chords, _later, _patches
 
 
 def _listed(task: Task, option: str) -> tuple[type, ...]:
@@ -71,9 +73,7 @@ class CeleryRun(Run):
             return None
         if not (_listed(task, "autoretry_for") or self._request.is_eager):
             # This retry is ours. The task's own `retry` still chooses its wait, and may refuse it.
-            task = object.__new__(type(task))
-            vars(task).update(vars(self._task))
-            task.apply_async = functools.partial(_later.send_later, self._task, None)
+            task = _patches.sending_with(task, functools.partial(_later.send_later, task, None))
         try:
             retry = task.retry(**{**self._retry_options(), "exc": error, "throw": False})
         except Retry as raised:  # from a base class that ignores `throw`
@@ -114,13 +114,12 @@ class CeleryRun(Run):
                 maximum=int(getattr(task, "retry_backoff_max", 600)),
                 full_jitter=getattr(task, "retry_jitter", True),
             )
-        if hasattr(task, "_orig_run") and hasattr(task, "override_max_retries"):
+        if _patches.has_autoretry(task) and hasattr(task, "override_max_retries"):
             options["max_retries"] = task.override_max_retries
         return options
 
     def stop(self, error: BaseException) -> None:
-        if hasattr(self._task, "_orig_run"):
-            self._request.called_directly = True  # so `autoretry_for` raises, and does not publish
+        _patches.stop_autoretry(self._task, self._request)
         _chords.answer_for(self._task.backend, self._request)
 
     def discard(self, error: BaseException) -> Any:

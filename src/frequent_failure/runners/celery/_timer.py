@@ -1,11 +1,11 @@
 """Wakes held tasks, which wait in the worker's timer as any countdown does."""
 
-from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from collections.abc import Mapping
 from typing import Any
 
 from .. import Waker
 from ._later import HELD_FOR
+from ._patches import take_from_timer
 
 
 class TimerWaker(Waker):
@@ -17,7 +17,7 @@ class TimerWaker(Waker):
         def is_wanted(request: Any) -> bool:
             return request.id in jobs and HELD_FOR in request.request_dict
 
-        taken = list(take(self._consumer.timer, is_wanted))
+        taken = list(take_from_timer(self._consumer.timer, is_wanted))
         for _, start in taken:
             start()
         return len(taken)
@@ -29,21 +29,3 @@ class TimerWaker(Waker):
         before, self._started = self._started, state.all_total_count[0]
         usual = max(self._consumer.initial_prefetch_count, self._consumer.pool.limit or 1)
         return int(2 * (usual + self._started - before) - len(state.reserved_requests))
-
-
-def take(timer: Any, is_wanted: Callable[[Any], bool]) -> Iterator[tuple[Any, Callable[[], Any]]]:
-    """Take requests out of the timer, each with what would have started it."""
-    from celery.worker.request import Request
-
-    for scheduled in list(timer.schedule.queue):
-        entry = scheduled.entry
-        request = entry.args[0] if entry.args else None
-        if isinstance(request, Request) and not entry.canceled and is_wanted(request):
-            start = partial(entry.fun, *entry.args)
-            # Not `cancel`: the timer would keep the message, and gevent's would still run it.
-            entry.fun, entry.args = _nothing, ()
-            yield request, start
-
-
-def _nothing() -> None:
-    pass

@@ -10,21 +10,19 @@ from dramatiq import Broker, GenericActor, Middleware
 from dramatiq.brokers.stub import StubBroker
 from dramatiq.errors import ActorNotFound
 
+from ..._base.log import log_and_suppress
+from ..._base.records import Default, Duration
 from .. import (
-    KEEP_UNKNOWN,
-    SINCE,
-    Default,
     Defaults,
-    Duration,
     Run,
     UnknownJobs,
-    log_and_suppress,
     mark_installed,
     offer_redis,
     report_expired,
-    require,
     supervise,
 )
+from .._plumbing.versions import require
+from . import _patches
 from ._later import DUE, HELD_FOR, DelayedOnRedis, later
 from ._middleware import find, misses_skips
 from ._run import POSTPONED, DramatiqRun, has_enqueued
@@ -35,7 +33,7 @@ _arrived: ContextVar[Any] = ContextVar("frequent_failure.dramatiq", default=None
 
 
 def install(
-    broker: Broker, *, default: Default = None, keep_unknown: Duration | None = KEEP_UNKNOWN
+    broker: Broker, *, default: Default = None, keep_unknown: Duration | None = UnknownJobs.KEEP
 ) -> None:
     """Let the decorators on this broker's actors see and steer Dramatiq's retries."""
     require("dramatiq", "1.17", "2.2", Middleware, "after_consumer_thread_boot")
@@ -69,7 +67,6 @@ class _Middleware(Middleware):
 
     def after_declare_actor(self, broker: Broker, actor: Any) -> None:
         actor = broker.get_actor(actor) if isinstance(actor, str) else actor  # as in Dramatiq 1
-        # The worker logs an error before any middleware hears of it, so we wrap the function.
         function = actor.fn.perform if isinstance(actor.fn, GenericActor) else actor.fn
         actor.frequent_failure_function = function
 
@@ -82,7 +79,7 @@ class _Middleware(Middleware):
             run = message.frequent_failure_run = DramatiqRun(self, actor, message, args, kwargs)
             return run
 
-        actor.fn = supervise(actor.fn, start)
+        _patches.wrap_the_function(actor, lambda fn: supervise(fn, start))
         self.declare_queues(broker, actor)
 
     def declare_queues(self, broker: Broker, actor: Any) -> None:
@@ -120,9 +117,7 @@ class _Middleware(Middleware):
     after_nack = after_ack
 
     def after_consumer_thread_boot(self, broker: Broker, thread: Any) -> None:
-        take = thread.handle_message
-
-        def handle_message(message: Any) -> None:
+        def handle_message(take: Any, message: Any) -> None:
             is_delayed = "eta" in message.options
             if not is_delayed and _hops_on(broker, message):
                 thread.post_process_message(message)
@@ -132,14 +127,14 @@ class _Middleware(Middleware):
                 self._put_back(broker, message)
                 thread.post_process_message(message)
 
-        thread.handle_message = handle_message
+        _patches.around_deliveries(thread, handle_message)
         if _redis_pool(broker) and thread.queue_name.endswith(".DQ"):
             self.delayed[thread.queue_name] = DelayedOnRedis(thread)
 
     def _put_back(self, broker: Broker, message: Any) -> None:
-        name, since = message.actor_name, self.unknown.since(message.options.get(SINCE))
+        name, since = message.actor_name, self.unknown.since(message.options.get(UnknownJobs.SINCE))
         error = ActorNotFound(name)  # type: ignore[no-untyped-call]
-        send = functools.partial(later, broker, message.copy(options={SINCE: since}))
+        send = functools.partial(later, broker, message.copy(options={UnknownJobs.SINCE: since}))
         with suppress(Exception):  # which is reported
             if self.unknown.put_back(name, since, error, send, id=message.message_id):
                 return

@@ -1,14 +1,14 @@
 """Runs a Dramatiq message later, with Dramatiq's own delay, which keeps it in a worker's memory."""
 
-import copy
-import heapq
 import math
 import sys
 import time
 from collections.abc import Mapping
 from typing import Any
 
-from .. import WaitingQueue, Waker
+from .. import Waker
+from .._plumbing.rabbitmq import WaitingQueue
+from . import _patches
 
 #: The option of a message that may be woken: its upstream.
 HELD_FOR = "frequent_failure_held_for"
@@ -22,18 +22,9 @@ def later(broker: Any, message: Any, wait: float) -> None:
         return
     if wait > (hop := WaitingQueue.hop):  # or RabbitMQ would close the channel
         message = message.copy(options={DUE: time.time() + wait})
-    # The same connection and middleware, on a channel that raises unless a queue has taken it.
-    confirming, theirs = copy.copy(broker), vars(broker.state).pop("channel", None)
-    confirming.confirm_delivery = True
     broker.queues_pending.add(message.queue_name)  # Dramatiq 1 would not notice that it is gone
-    try:
+    with _patches.confirming(broker) as confirming:
         confirming.enqueue(message, delay=math.ceil(min(wait, hop) * 1000) or None)
-    finally:
-        del confirming.channel
-        if theirs is not None and theirs.is_open:
-            broker.state.channel = theirs
-        else:
-            broker.channels.discard(theirs)
 
 
 def is_on_rabbitmq(broker: Any) -> bool:
@@ -52,27 +43,20 @@ class DelayedOnRedis(Waker):
         super().__init__()
         self._thread, self._consumer, self._ticked = thread, None, 0.0
         self._kept: dict[str, Any] = {}
-        self._handle, self._send_due = thread.handle_message, thread.handle_delayed_messages
-        thread.handle_message, thread.handle_delayed_messages = self._on_message, self._on_turn
+        _patches.around_deliveries(thread, self._on_message)
+        _patches.around_each_turn(thread, self._on_turn)
 
     def wake(self, jobs: Mapping[str, float]) -> int:
-        queue, woken = self._thread.delay_queue, 0
-        with queue.mutex:
-            for place, item in enumerate(queue.queue):
-                is_pair = isinstance(item, tuple)  # as in Dramatiq 1
-                message = item[1] if is_pair else item.message
-                if message.message_id in jobs and HELD_FOR in message.options:
-                    woken += 1
-                    queue.queue[place] = (woken, message) if is_pair else type(item)(woken, message)
-            heapq.heapify(queue.queue)
-        return woken
+        return _patches.make_due(
+            self._thread, lambda message: message.message_id in jobs and HELD_FOR in message.options
+        )
 
     def forget(self, message: Any) -> None:
         """It has been acknowledged."""
         if self._kept.pop(message.options["redis_message_id"], None) is not None:
             self._thread.consumer.prefetch -= HELD_FOR in message.options
 
-    def _on_message(self, message: Any) -> None:
+    def _on_message(self, handle: Any, message: Any) -> None:
         key, options = message.options["redis_message_id"], message.options
         self._kept.pop(key, None)  # it was handed back, and is here again
         self._hand_back()
@@ -81,14 +65,14 @@ class DelayedOnRedis(Waker):
             if HELD_FOR in options:
                 self._thread.consumer.prefetch += 1  # or other delayed messages would queue behind
                 self.add(options[HELD_FOR], message.message_id)
-        self._handle(message)
+        handle(message)
 
-    def _on_turn(self) -> None:
+    def _on_turn(self, send_due: Any) -> None:
         self._hand_back()
         if (now := time.monotonic()) - self._ticked >= self.interval:
             self._ticked = now
             self.tick()
-        self._send_due()
+        send_due()
 
     def _hand_back(self) -> None:
         if (consumer := self._thread.consumer) is not self._consumer:

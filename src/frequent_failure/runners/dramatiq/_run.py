@@ -24,9 +24,12 @@ from dramatiq.middleware import (
 )
 
 from ... import FrequentFailureError
-from .. import Run, UpstreamDownError, for_filter, log_and_suppress
+from ..._base.log import log_and_suppress
+from .. import Run, UpstreamDownError
+from .._plumbing.filters import for_filter
 from ._later import HELD_FOR, later
-from ._middleware import find, in_place_of
+from ._middleware import find
+from ._patches import in_place_of
 
 POSTPONED = "frequent_failure_postponed"
 has_enqueued: ContextVar[bool] = ContextVar("frequent_failure.dramatiq.enqueued", default=False)

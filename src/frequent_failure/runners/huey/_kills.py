@@ -14,8 +14,9 @@ from typing import Any
 import sentry_sdk
 from huey import signals
 
-from .. import log_and_suppress, report_killed
-from . import _counts
+from ..._base.log import log_and_suppress
+from .. import report_killed
+from . import _counts, _patches
 
 #: The name and id of the task that a worker process is running.
 _SLOT = struct.Struct("256p256p")
@@ -34,20 +35,17 @@ class Kills:
         self._has_unsent = self.is_leaving = False
         huey.signal(signals.SIGNAL_INTERRUPTED)(self._on_interrupted)
         huey.signal(signals.SIGNAL_SCHEDULED)(lambda signal, task: note_a_copy(task))
-        notify = huey.notify_interrupted_tasks
+        _patches.around_the_last_act(huey, self._leave)
 
-        def notify_interrupted_tasks() -> None:
-            """The consumer's last act. No signal comes after the application's own handlers."""
-            notify()
-            self.is_leaving = True
-            self._report_threads()
-            alive = {_number_of(child) for child in multiprocessing.active_children()}
-            for number in set(range(_MAX_WORKERS)) - alive:
-                self._report_left_in(number)
-            self._flush(_SEND)
-            self.is_leaving = False
-
-        huey.notify_interrupted_tasks = notify_interrupted_tasks
+    def _leave(self, notify_interrupted_tasks: Any) -> None:
+        notify_interrupted_tasks()
+        self.is_leaving = True
+        self._report_threads()
+        alive = {_number_of(child) for child in multiprocessing.active_children()}
+        for number in set(range(_MAX_WORKERS)) - alive:
+            self._report_left_in(number)
+        self._flush(_SEND)
+        self.is_leaving = False
 
     def take_over(self) -> None:
         """As a worker starts. One that replaces a dead process has that one's name."""

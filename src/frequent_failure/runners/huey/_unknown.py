@@ -9,7 +9,7 @@ from huey.api import Huey, Task
 from huey.exceptions import HueyException
 from huey.utils import normalize_time
 
-from .. import SINCE
+from .. import UnknownJobs
 from . import _counts
 
 
@@ -22,30 +22,28 @@ class UnknownTask(Task):  # type: ignore[misc]
         self.name = str(error).removesuffix(" not found in TaskRegistry")  # perhaps a later step
 
 
-def admit_unknown_tasks(huey: Huey) -> None:
-    """Huey loses an unknown task as it decodes it, in the worker and in the scheduler alike."""
-    original_load, original_dump = huey.deserialize_task, huey.serialize_task
+def load(huey: Huey, original: Any, data: bytes) -> Task:
+    try:
+        task = original(data)
+    except HueyException as error:
+        if not (huey._frequent_failure and str(error).endswith("not found in TaskRegistry")):
+            raise
+        return UnknownTask(huey.serializer.deserialize(data), error)
+    task.kwargs.pop(UnknownJobs.SINCE, None)  # where stored format 1 has the age
+    return task
 
-    def deserialize_task(data: bytes) -> Task:
-        try:
-            task = original_load(data)
-        except HueyException as error:
-            if not (huey._frequent_failure and str(error).endswith("not found in TaskRegistry")):
-                raise
-            return UnknownTask(huey.serializer.deserialize(data), error)
-        task.kwargs.pop(SINCE, None)  # where stored format 1 has the age
-        return task
 
-    def serialize_task(task: Task) -> Any:
-        if isinstance(task, UnknownTask):
-            return huey.serializer.serialize(task.message)
-        return original_dump(task)
-
-    huey.deserialize_task, huey.serialize_task = deserialize_task, serialize_task
+def dump(huey: Huey, original: Any, task: Task) -> Any:
+    return (
+        huey.serializer.serialize(task.message) if isinstance(task, UnknownTask) else original(task)
+    )
 
 
 def put_back(huey: Huey, task: UnknownTask) -> None:
-    unknown, since = huey._frequent_failure, (task.message.kwargs or {}).pop(SINCE, None)
+    unknown, since = (
+        huey._frequent_failure,
+        (task.message.kwargs or {}).pop(UnknownJobs.SINCE, None),
+    )
     stored = 0
 
     def send(wait: float) -> None:

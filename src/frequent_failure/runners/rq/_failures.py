@@ -2,19 +2,18 @@
 
 import functools
 import sys
-from collections.abc import Callable
 from typing import Any
 
 from rq.defaults import DEFAULT_FAILURE_TTL
 
-from .. import SINCE, mark_as_echo
-from . import _notes
+from .. import UnknownJobs, mark_as_echo
+from . import _notes, _patches
 from ._later import later, put_aside
 from ._run import RqRun
 from ._unknown import put_back
 
 
-def _on_execution_ended(original: Any, worker: Any, job: Any, *args: Any, **kwargs: Any) -> None:
+def on_execution_ended(worker: Any, original: Any, job: Any, *args: Any, **kwargs: Any) -> None:
     """The first that RQ does about a failure. If we end the run here, it must do no more."""
     original(job, *args, **kwargs)
     run, error = getattr(job, "_frequent_failure", None), sys.exc_info()[1]
@@ -47,7 +46,7 @@ def _end(run: RqRun, error: BaseException, worker: Any, job: Any, queue: Any, *r
     return True
 
 
-def _on_exception(original: Any, worker: Any, job: Any, *exc_info: Any) -> None:
+def on_exception(worker: Any, original: Any, job: Any, *exc_info: Any) -> None:
     run = getattr(job, "_frequent_failure", None)
     if run and run.is_listed:
         worker.log.addFilter(_quieten_failure_line)
@@ -58,19 +57,12 @@ def _on_exception(original: Any, worker: Any, job: Any, *exc_info: Any) -> None:
         worker.log.removeFilter(_quieten_failure_line)
 
 
-def _on_failure(original: Any, worker: Any, job: Any, *args: Any, **kwargs: Any) -> None:
+def on_failure(worker: Any, original: Any, job: Any, *args: Any, **kwargs: Any) -> None:
     run = getattr(job, "_frequent_failure", None)
     if run and not run.is_ended:
         _steer_retry(worker, job, run)
     if not (run and run.is_ended):
         original(job, *args, **kwargs)
-
-
-ON_FAILURE: dict[str, Callable[..., None]] = {
-    "handle_execution_ended": _on_execution_ended,
-    "handle_exception": _on_exception,
-    "handle_job_failure": _on_failure,
-}
 
 
 def _quieten_failure_line(record: Any) -> bool:
@@ -81,11 +73,8 @@ def _quieten_failure_line(record: Any) -> bool:
 
 
 def _steer_retry(worker: Any, job: Any, run: RqRun) -> None:
-    """On this object alone, so that the job's own intervals still hold for other errors."""
-    original = job.retry
-
-    def retry(queue: Any, pipeline: Any) -> None:
-        run.notes.pop(SINCE, None)
+    def retry(original: Any, queue: Any, pipeline: Any) -> None:
+        run.notes.pop(UnknownJobs.SINCE, None)
         if run.queue:
             queue = worker.queue_class(
                 run.queue, job.connection, job_class=worker.job_class, serializer=job.serializer
@@ -103,4 +92,4 @@ def _steer_retry(worker: Any, job: Any, run: RqRun) -> None:
             if not run.retry_was_lost(fault):
                 worker.log.exception("Worker %s: failed to persist job %s", worker.name, job.id)
 
-    job.retry = retry
+    _patches.around_the_retry(job, retry)

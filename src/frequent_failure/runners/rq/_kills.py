@@ -11,7 +11,8 @@ from rq.exceptions import NoSuchJobError
 from rq.job import JobStatus
 from rq.registry import StartedJobRegistry
 
-from .. import log_and_suppress, report_killed
+from ..._base.log import log_and_suppress
+from .. import report_killed
 from . import _notes
 from ._notes import RUNS
 

@@ -3,10 +3,15 @@
 import json
 from typing import Any
 
-from .. import SINCE
+from .. import UnknownJobs
 
 RUNS, TTL = "frequent_failure_runs", "frequent_failure_ttl"
-_NAMES = RUNS, TTL, SINCE, "frequent_failure_ticket"  # the last is from an earlier release
+_NAMES = (
+    RUNS,
+    TTL,
+    UnknownJobs.SINCE,
+    "frequent_failure_ticket",
+)  # the last is from an earlier release
 _WEEK = 7 * 86400
 
 

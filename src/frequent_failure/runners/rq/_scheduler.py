@@ -7,7 +7,9 @@ import rq.scheduler
 from redis import RedisError
 from tenacity import Retrying, retry_if_exception_type, wait_fixed
 
-from .. import SortedSetWaker, log_and_suppress
+from ..._base.log import log_and_suppress
+from .. import SortedSetWaker
+from . import _patches
 from ._run import RqRun
 
 
@@ -38,23 +40,20 @@ def start(original: Any, worker: Any, burst: bool = False, *args: Any, **kwargs:
             "frequent_failure's install() runs RQ's scheduler, without which a delayed retry would "
             "be stranded, and a daemon process cannot start it: pass daemon=False"
         )
-    # One scheduler serves a queue. When its worker stops, as in a deploy, RQ takes ten minutes
-    # or more to find another. Have one standing by in each worker.
-    rq.scheduler.DEFAULT_SCHEDULER_FALLBACK_PERIOD = 2  # type: ignore[attr-defined]
+    _patches.look_for_a_free_lock_often()
     original(worker, burst, *args, **kwargs)
     if not burst and not worker.scheduler.acquired_locks:
-        worker.scheduler.start()
+        worker.scheduler.start()  # it stands by
 
 
 def work(original: Any, scheduler: Any) -> None:
     """A scheduler ends on the first error from Redis, and is as slow to be replaced."""
-    enqueue = scheduler.enqueue_scheduled_jobs
 
-    def wake_and_enqueue() -> None:
+    def wake_and_enqueue(enqueue: Any) -> None:
         _wake()
         enqueue()
 
-    scheduler.enqueue_scheduled_jobs = wake_and_enqueue
+    _patches.around_each_turn(scheduler, wake_and_enqueue)
     try:
         Retrying(
             retry=retry_if_exception_type(RedisError),

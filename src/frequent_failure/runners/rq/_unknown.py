@@ -3,14 +3,14 @@
 from importlib import import_module
 from typing import Any
 
-from .. import SINCE
+from .. import UnknownJobs
 
 
 def put_back(run: Any, error: BaseException, job: Any, send: Any) -> bool:
     """Schedule the job again if this worker lacks it and it may still wait. Return whether so."""
     if not (run.unknown and _is_unknown(job)):
         return False
-    run.notes[SINCE] = since = run.unknown.since(run.notes.get(SINCE))
+    run.notes[UnknownJobs.SINCE] = since = run.unknown.since(run.notes.get(UnknownJobs.SINCE))
     if run.unknown.put_back(run.name, since, error, send, id=job.id):
         return True
     job.retries_left = 0  # or each of its retries would wait as long, and be reported, again

@@ -1,16 +1,16 @@
 """On RabbitMQ a message waits in a worker's memory, delivered there from a `WaitingQueue`."""
 
 import asyncio
-import copy
 import time
 from contextlib import suppress
 from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
 from taskiq import BrokerMessage
 
-from .. import Mover, WaitingQueue
+from .. import Mover
+from .._plumbing.rabbitmq import WaitingQueue
+from . import _patches
 from ._later import Later
 
 #: The label of a message that waits: when it is due. RabbitMQ may send it on before then.
@@ -33,28 +33,13 @@ class OnRabbitMq(Later):
         decoded = formatter.loads(message.message)
         decoded.labels.pop("delay", None)  # the broker would add it to our wait
         decoded.labels[DUE] = str(time.time() + wait)
-        outgoing, routing_key = await self._as_published(formatter.dumps(decoded))
+        outgoing, routing_key = await _patches.as_published(self._broker, formatter.dumps(decoded))
         waiting = WaitingQueue(self._broker._exchange.name, routing_key)
         if wait and await self._listen_on(waiting):
             await self._publish(outgoing, "", waiting.name)
         else:
             await self._pause(wait)
             await self._publish(outgoing, waiting.exchange, routing_key)
-
-    async def _as_published(self, message: BrokerMessage) -> tuple[Any, str]:
-        """Have the broker encode and route the message, and stop short of sending it."""
-        published = []
-
-        async def publish(message: Any, routing_key: str) -> None:
-            published.append((message, routing_key))
-
-        async def get_exchange(*args: Any, **kwargs: Any) -> Any:
-            return SimpleNamespace(publish=publish)
-
-        dry = copy.copy(self._broker)
-        dry.write_channel = SimpleNamespace(get_exchange=get_exchange)
-        await dry.kick(message)
-        return published[0]
 
     async def _publish(self, message: Any, exchange: str, routing_key: str) -> None:
         from aiormq.abc import DeliveredMessage

@@ -7,7 +7,8 @@ from typing import Any
 
 from taskiq import BrokerMessage
 
-from .. import Mover, SortedSetWaker, log_and_suppress
+from ..._base.log import log_and_suppress
+from .. import Mover, SortedSetWaker
 from ._later import Later
 
 _POLL = 0.25

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from .._core.wrapper import unwrap
+from ... import FrequentFailureError
 
 
 def for_filter(error: BaseException, accepts: Callable[[BaseException], object]) -> BaseException:
@@ -11,7 +11,8 @@ def for_filter(error: BaseException, accepts: Callable[[BaseException], object])
 
     A filter that takes any error but the original would take the wrapper too, and must not get it.
     """
-    original = unwrap(error)
+    if not isinstance(error, FrequentFailureError) or (original := error.__cause__) is None:
+        return error
     with suppress(Exception):  # a predicate need not expect these
         if not accepts(original) and accepts(error) and not accepts(Exception()):
             return error

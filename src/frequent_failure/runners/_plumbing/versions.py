@@ -4,6 +4,8 @@ import re
 from operator import attrgetter
 lazy from importlib import metadata
 
+from ..._base.log import log
+
 
 def require(package: str, oldest: str, newest: str, owner: object = None, *needs: str) -> None:
     """`needs` are the dotted attributes of `owner` that the adapter cannot do without."""
@@ -14,6 +16,14 @@ def require(package: str, oldest: str, newest: str, owner: object = None, *needs
             f"frequent_failure works with {package} {oldest} to {newest}, "
             f"and this is {found}{lacks}"
         )
+    if _series(found) > _series(newest):
+        log.warning("frequent_failure is tested with %s up to %s, not %s", package, newest, found)
+
+
+def _series(version: str) -> list[int]:
+    """The part whose change may break an adapter: the major number, or before 1.0 the minor."""
+    numbers = _numbers(version)
+    return numbers[:1] if numbers[0] else numbers
 
 
 def _numbers(version: str) -> list[int]:

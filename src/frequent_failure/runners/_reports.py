@@ -1,15 +1,21 @@
-"""Ends that no rule sees: the runner drops a job that waits, or a worker is killed."""
+"""What no rule sees, and so an adapter tells of: a job that is dropped, killed or stranded."""
 
+import time
 from collections.abc import Mapping
 from typing import Any
 
-from .._base.log import log_and_suppress
+from .._base.log import log, log_and_suppress
+from .._base.text import message_of
 from .._core import outcomes
 from .._core.failure import Failure
 from .._core.kills import failure_by_a_kill
 from .._ledger.ledger import KEEP
+from .._sentry.reports import Report
 from .._settings import settings
 from .._upstreams.gate import upstream_calls
+
+#: How long a mover fails before that is reported, in seconds.
+REPORT_AFTER = 60
 
 
 class JobExpiredError(Exception):
@@ -77,3 +83,24 @@ class KilledRuns:
 
     def set(self, count: int) -> None:
         settings.ledger.bump(self._window, count - self.get())
+
+
+class Mover:
+    """Watches whatever moves due jobs from a delay of ours to their queue. While that fails they
+    are stranded, and their failures have been hidden."""
+
+    def __init__(self, place: str) -> None:
+        self._place = place
+        self._first_failed = self._last_failed = self._reported = 0.0
+
+    def failed(self, fault: BaseException) -> None:
+        now = time.time()
+        if now - self._last_failed > REPORT_AFTER / 2:
+            self._first_failed = now
+        self._last_failed = now
+        why = "cannot move its jobs to their queue, so they do not run"
+        if now - self._first_failed >= REPORT_AFTER and now - self._reported >= 3600:
+            self._reported = now
+            outcomes.report(Failure(fault, self._place), Report("still_failing", why))
+        else:
+            log.warning("%s %s: %s", self._place, why, message_of(fault))
