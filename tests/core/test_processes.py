@@ -71,6 +71,37 @@ def test_sigterm_sends_what_is_held_and_then_does_what_it_would_have(sink, code,
     assert (result.returncode, outcomes(sink.events)) == (status, ["unresolved"]), result.stderr
 
 
+RETRIES = """
+import signal, threading, time
+runs = []
+
+@retry_on(wait=3, jitter=0)
+def job():
+    runs.append(1)
+    if len(runs) == 1:
+        if os.environ["END"] == "SIGTERM":
+            threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGTERM)).start()
+        raise ConnectionError
+"""
+IN_A_DAEMON = "threading.Thread(target=job, daemon=True).start(); time.sleep(1)"
+
+
+@pytest.mark.parametrize(
+    ("code", "end", "status", "expected"),
+    [
+        ("job()", "SIGTERM", -15, ["unresolved"]),
+        (HANDLER.format("sys.exit(4)") + "job()", "SIGTERM", 4, ["unresolved"]),
+        (HANDLER.format("None") + IN_A_DAEMON, "exit", 0, ["unresolved"]),
+        (HANDLER.format("None") + "job()", "SIGTERM", 0, []),
+        ("job()", "exit", 0, []),
+    ],
+    ids=["killed", "their handler exits", "a daemon thread", "their handler goes on", "it heals"],
+)
+def test_a_process_that_ends_between_tries_reports_the_failure(sink, code, end, status, expected):
+    result = run_python(SCRIPT + RETRIES + code, DSN=sink.dsn, END=end)
+    assert (result.returncode, outcomes(sink.events)) == (status, expected), result.stderr
+
+
 def test_a_handler_that_is_set_while_a_failure_is_held_outlasts_it(sink):
     code = """
 import signal, threading, time

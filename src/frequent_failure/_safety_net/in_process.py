@@ -20,7 +20,7 @@ from .._core.run import Run
 from .._core.scope import Ending
 from .._sentry import sdk
 from .._settings import settings
-from . import unresolved
+from . import between_tries, unresolved
 
 
 class TryAgain(Exception):
@@ -32,12 +32,15 @@ async def recover(call: Call, failure: Failure) -> Result:
     numbers = itertools.count(1)
 
     async def settle(call: Call, failure: Failure) -> Result:
-        return Result(await _InProcess(call, next(numbers)).settle(failure))
+        error = await _InProcess(call, next(numbers)).settle(failure)
+        if isinstance(error, TryAgain) and error.args[0]:
+            between_tries.hold(numbers, failure)
+        return Result(error)
 
     results = [await settle(call, failure)]
     if not isinstance(results[0].error, TryAgain):
         return results[0]
-    once_more = wrapper_for(call.function, settle)
+    once_more, is_exiting = wrapper_for(call.function, settle), False
 
     async def next_try() -> Result:
         __tracebackhide__ = True
@@ -49,9 +52,16 @@ async def recover(call: Call, failure: Failure) -> Result:
         except BaseException as error:
             return Result(error)
 
-    if call.function.is_async:
-        return await AsyncRetrying(retry=_goes_on, wait=_wait)(next_try)
-    return Retrying(retry=_goes_on, wait=_wait, sleep=_sleep)(lambda: drive(next_try()))
+    try:
+        if call.function.is_async:
+            return await AsyncRetrying(retry=_goes_on, wait=_wait)(next_try)
+        return Retrying(retry=_goes_on, wait=_wait, sleep=_sleep)(lambda: drive(next_try()))
+    except SystemExit:  # during a wait, so from a signal handler. It stays held, to be reported.
+        is_exiting = True
+        raise
+    finally:
+        if not is_exiting:
+            between_tries.release(numbers)
 
 
 def _goes_on(state: Any) -> bool:
