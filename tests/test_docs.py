@@ -9,10 +9,12 @@ from pathlib import Path
 import pytest
 from servers import missing
 
+import frequent_failure
+
 pytestmark = pytest.mark.usefixtures("lean")
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 # The last listener that a page sets must also work when it is called.
 FAIL_ONCE = """
 from frequent_failure import discard_on
@@ -35,8 +37,10 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
-def test_a_pages_code_runs(page, tmp_path):
+def test_a_pages_code_runs(page, tmp_path, monkeypatch):
     code = FAIL_ONCE.join([*blocks(page, "python"), ""])
+    if "import openai" in code:
+        monkeypatch.delenv("PYTHONPATH")  # which hides it
     (tmp_path / "test_page.py").write_text(code)
     runner = ["-m", "pytest", "-q"] if "def test_" in code else []
     result = run(sys.executable, *runner, "test_page.py", cwd=tmp_path)
@@ -57,6 +61,11 @@ def test_a_runners_example(runner):
     shutil.which("redis-server") or missing("redis-server")
     printed = example("with_runner.py", runner)
     assert printed == "heals: 3 runs, 0 in Sentry\ndies: 4 runs, 1 in Sentry\n"
+
+
+def test_the_changelog_opens_with_this_release():
+    newest = re.search(r"^## (.*)", (ROOT / "CHANGELOG.md").read_text(), re.MULTILINE)[1]
+    assert newest == frequent_failure.__version__
 
 
 def test_the_deploy_example():

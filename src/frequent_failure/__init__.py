@@ -12,6 +12,8 @@ from ._settings import configure
 from ._upstreams.status import UpstreamStatus, upstreams
 from ._upstreams.upstream import Upstream
 
+__version__ = "0.2.0"
+
 __all__ = [
     "Decision",
     "FrequentFailureError",

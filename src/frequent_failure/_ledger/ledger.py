@@ -1,4 +1,4 @@
-"""What any ledger does. `docs/outages.md` describes the stored form."""
+"""What any ledger does. `docs/contributing.md` describes the stored form."""
 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple, Protocol

@@ -1,4 +1,4 @@
-"""What `network` knows of each client, and the names to teach it another. See `docs/network.md`."""
+"""What `network` knows of each client, and the names to teach it another."""
 
 from .._base.text import is_named
 from .._classify.clients import (
