@@ -1,0 +1,17 @@
+import requests
+from huey.contrib.djhuey import db_task
+
+from frequent_failure import discard_on, http_status, network, retry_on, transient
+
+
+@db_task(retries=2)
+@transient
+def fetch_picture(url):
+    requests.get(url, timeout=5).raise_for_status()
+
+
+@db_task()
+@retry_on(network, attempts=2, wait=0.1)
+@discard_on(http_status(410))
+def notify(url):
+    requests.post(url, timeout=5).raise_for_status()
