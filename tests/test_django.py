@@ -136,6 +136,13 @@ def test_a_worker_without_install_warns(project):
 
 
 @pytest.mark.parametrize("runner", ["rq"])
+def test_so_does_rqworker(project):
+    project.remove_install()
+    assert project.work("dies", events=1) == {("dies", "unhandled"): 1}
+    assert WARNING in project.log.read_text()
+
+
+@pytest.mark.parametrize("runner", ["rq"])
 def test_install_in_tasks_py_is_too_late_for_rq(project):
     project.remove_install()
     project.append("tasks", "from frequent_failure.runners.rq import install; install()")
