@@ -1,4 +1,6 @@
+import logging
 import os
+import signal
 import time
 
 import pytest
@@ -19,6 +21,32 @@ for name in list(os.environ):
     if name.lower().endswith("_proxy") or name in ("SENTRY_DSN", "FREQUENT_FAILURE_LEDGER"):
         del os.environ[name]
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+
+@pytest.fixture(autouse=True)
+def restored_process():
+    """A worker that runs in place takes the process for its own. Celery's sets up logging and
+    writes to the environment, and RQ's takes the signals. None of that may reach the next test."""
+    every = logging.root, *logging.root.manager.loggerDict.values()
+    loggers = [
+        (each, each.level, each.propagate, list(each.handlers))
+        for each in every
+        if isinstance(each, logging.Logger)
+    ]
+    handlers = {each: signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM)}
+    environment = dict(os.environ)
+    yield
+    logging.captureWarnings(False)
+    for logger, level, propagates, its_handlers in loggers:
+        logger.propagate, logger.handlers = propagates, its_handlers
+        if logger.level != level:  # setting one empties the cache of every logger
+            logger.setLevel(level)
+    for number, handler in handlers.items():
+        if signal.getsignal(number) != handler:  # or it would undo the library's interception
+            signal.signal(number, handler)
+    for name in os.environ.keys() - environment.keys():
+        del os.environ[name]
+    os.environ.update(environment)
 
 
 @pytest.fixture(params=["before_send", "integration", "both"])

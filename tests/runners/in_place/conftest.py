@@ -2,11 +2,20 @@ import celery
 import dramatiq
 import huey as hueys
 import pytest
+from celery import _state
 from dramatiq.brokers.stub import StubBroker
 
 from frequent_failure.runners import celery as celery_adapter
 from frequent_failure.runners import dramatiq as dramatiq_adapter
 from frequent_failure.runners import huey as huey_adapter
+
+
+@pytest.fixture(autouse=True)
+def restored_celery(monkeypatch):
+    """A worker makes its app the default, and a shared task is added to every later app."""
+    monkeypatch.setattr(_state, "default_app", _state.default_app)
+    monkeypatch.setattr(_state._tls, "current_app", _state._tls.current_app)
+    monkeypatch.setattr(_state, "_on_app_finalizers", _state._on_app_finalizers.copy())
 
 
 @pytest.fixture
