@@ -32,9 +32,13 @@ def test_each_cause_has_its_own_window_which_closes_after_an_hour(failures, cloc
     for _ in range(15):
         captured(dying())
     captured(dying(Gone))
-    clock(3600)
+    clock(3590)
+    captured(dying())  # sent only because five minutes have passed, and with this hour's count
     captured(dying())
-    assert counts(failures.events) == [*range(1, 11), 1, 1]
+    assert counts(failures.events) == [*range(1, 11), 1, 16]
+    clock(10)
+    captured(dying())
+    assert counts(failures.events) == [*range(1, 11), 1, 16, 1]
 
 
 def test_bugs_are_never_thinned(failures):
