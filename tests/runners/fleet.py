@@ -70,6 +70,7 @@ class Fleet(ExitStack):
     wide         a worker takes two jobs at a time     hasty  and does not wait for them to stop
     late         Celery acknowledges late, and requeues a task whose process is lost
     requeue      and one that runs past its time limit. Huey requeues one that is interrupted.
+    unheld       the safety net holds a failure for three seconds, not ten minutes
     limited      the user may not declare our queues on RabbitMQ
     """
 

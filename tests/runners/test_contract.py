@@ -192,22 +192,42 @@ def test_a_bug_and_an_undecorated_job_are_as_without_us(fleet):
         assert summary(fleet, f"{key}-") == summary(fleet, f"{key}-forgotten")
 
 
-@with_own_workers()
-def test_forgetting_install_costs_no_retry_and_no_report(fleet):
+#: The SDK has no integration for the runner, so only the safety net tells of a job that died.
+UNWATCHED = [("dramatiq", "early"), ("taskiq", "early"), ("taskiq", "sdk2 logs")]
+
+
+def run_until_dead(fleet):
+    """On a worker with no `install`. Return the runs that each job should have had."""
     asks = fleet.runner in ("celery", "arq")  # without us these do not retry at all
     expected = {"flaky": 1 if asks else 4}
     if fleet.runner in HAS_FILTERS:
         expected |= {"filtered": 4, "filtered_wrapper": 4}
-    worker = fleet.worker("forgotten")
     for job in expected:
         fleet.send(job, job, "503")
     fleet.until(lambda: all(fleet.runs(job) >= expected[job] for job in expected))
-    fleet.settle()
-    os.killpg(worker.pid, signal.SIGTERM)  # what the SDK does not report is held until then
+    return expected
+
+
+@with_own_workers()
+def test_forgetting_install_costs_no_retry_and_no_report(fleet):
+    # No signal is sent, since a worker may run for weeks without one.
+    fleet.worker("forgotten" + " unheld" * ((fleet.runner, fleet.flags) in UNWATCHED))
+    expected = run_until_dead(fleet)
     fleet.until(lambda: all(fleet.events(job) for job in expected))
+    fleet.settle()
     assert {job: fleet.runs(job) for job in expected} == expected
     warnings = fleet.log().count(f"from frequent_failure.runners.{fleet.runner} import install")
     assert warnings == (4 if fleet.runner == "rq" else 1)  # once in each process
+
+
+@with_own_workers([], others=UNWATCHED)
+def test_nor_does_stopping_that_worker_while_the_safety_net_holds_the_reports(fleet):
+    worker = fleet.worker("forgotten")
+    expected = run_until_dead(fleet)
+    fleet.settle()
+    os.killpg(worker.pid, signal.SIGTERM)
+    fleet.until(lambda: all(fleet.events(job) for job in expected))
+    assert {job: fleet.runs(job) for job in expected} == expected
 
 
 @with_own_workers(["early"], [runner for runner in RUNNERS if runner != "huey"])

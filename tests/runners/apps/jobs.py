@@ -29,6 +29,7 @@ from frequent_failure import (
     retry_on,
     transient,
 )
+from frequent_failure._report import safety_net
 from frequent_failure._upstreams import waits
 from frequent_failure.runners import _unknown
 from frequent_failure.runners._plumbing import patience, rabbitmq
@@ -58,6 +59,8 @@ if "hops" in FLAGS:
     rabbitmq.WaitingQueue.hop = 3.5  # which is past the time to live in `policies`
 if "soon" in FLAGS:
     waits.LONGEST_HOLD = 5
+if "unheld" in FLAGS:
+    safety_net.HOLD_FOR = 3
 if "brief" in FLAGS:
     patience.PATIENCE = 0
 if "impatient" in FLAGS:
