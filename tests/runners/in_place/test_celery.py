@@ -168,6 +168,27 @@ def test_an_undecorated_task_is_heard_when_it_dies_of_what_another_gave_up_on(ap
     assert outcomes(events) == ["gave_up", None]
 
 
+@pytest.mark.parametrize("rule", [transient(Flaky), retry_on(Flaky, attempts=1)])
+@pytest.mark.parametrize(("logs", "expected"), [(True, ["gave_up"]), (False, [])])
+def test_an_expected_error_from_a_helper_is_reported_only_if_the_task_logged_it(
+    app, events, rule, logs, expected
+):
+    helper = rule(scripted(Flaky))
+
+    @app.task(throws=(Flaky,), shared=False)
+    @transient(Flaky)
+    def job():
+        try:
+            helper()
+        except Flaky:
+            if logs:  # we drop this event, so a report must take its place
+                logging.getLogger("app").exception("failed")
+            raise
+
+    job.apply()
+    assert outcomes(events) == expected
+
+
 def test_a_broker_that_cannot_delay_holds_an_unknown_task_and_offers_it_again(
     app, failures, monkeypatch
 ):
