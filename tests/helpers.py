@@ -15,6 +15,8 @@ from frequent_failure import FrequentFailureError, transient
 
 HOUR = 3600
 both_kinds = pytest.mark.parametrize("is_async", [False, True], ids=["function", "coroutine"])
+#: pytest warns of an error that ends a thread, which is just what these tests are about.
+kills_a_thread = pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
 
 
 class Flaky(Exception):

@@ -5,7 +5,17 @@ import logging
 
 import pytest
 import sentry_sdk
-from helpers import Flaky, Gone, call, captured, chain, in_a_thread, outcomes, scripted
+from helpers import (
+    Flaky,
+    Gone,
+    call,
+    captured,
+    chain,
+    in_a_thread,
+    kills_a_thread,
+    outcomes,
+    scripted,
+)
 from loopback import wait_for
 from sentry_sdk.integrations.asyncio import AsyncioIntegration
 
@@ -91,6 +101,7 @@ def test_what_a_job_swallows_goes_out_as_it_would_have(events, capture):
     assert comparable(ours) == comparable(stock)
 
 
+@kills_a_thread
 def test_a_message_keeps_the_stack_that_it_was_made_on(events):
     sentry_sdk.get_client().options["attach_stacktrace"] = True
     in_a_thread(transient(Flaky)(capturing(scripted(Flaky), CAPTURES["message"], str)))

@@ -9,6 +9,7 @@ from helpers import (
     captured,
     chain,
     in_a_thread,
+    kills_a_thread,
     logged,
     outcomes,
     scripted,
@@ -33,12 +34,14 @@ def test_a_failure_that_heals_is_dropped(events, failures, route):
     assert events == []
 
 
+@kills_a_thread
 @pytest.mark.parametrize("route", [captured, logged, in_a_thread])
 def test_a_report_is_sent_once_however_its_error_arrives(events, route):
     route(retry_on(Flaky, attempts=2)(scripted(Flaky)))
     assert outcomes(events) == ["gave_up"]
 
 
+@kills_a_thread
 @pytest.mark.parametrize("rule", [retry_on(attempts=1), transient])
 def test_a_report_has_the_chain_the_job_and_no_secret(events, upstream, rule):
     secret = "hunter" + "2"

@@ -15,6 +15,7 @@ from helpers import (
     captured,
     chain,
     in_a_thread,
+    kills_a_thread,
     logged,
     outcomes,
     scripted,
@@ -34,6 +35,7 @@ from frequent_failure._safety_net.arguments import MAX_VALUES, key_of
 from frequent_failure._safety_net.unresolved import HOLD_FOR, MAX_HELD, unresolved
 
 
+@kills_a_thread
 def test_a_failure_that_kills_a_thread_is_reported_once_even_if_logged_first(events, failures):
     def main():
         raise captured(transient(Flaky)(scripted(Flaky)))
@@ -46,6 +48,7 @@ def test_a_failure_that_kills_a_thread_is_reported_once_even_if_logged_first(eve
     )
 
 
+@kills_a_thread
 def test_each_member_of_an_unhandled_group_is_counted_once(events, failures):
     members = [captured(transient(Flaky)(scripted(Flaky))) for _ in range(2)]
     in_a_thread(scripted(ExceptionGroup("tasks", members)))
@@ -55,6 +58,7 @@ def test_each_member_of_an_unhandled_group_is_counted_once(events, failures):
     assert [d.outcome for d in failures.decisions] == ["hidden"] * 2 + ["unhandled"] * 2
 
 
+@kills_a_thread
 def test_but_not_if_a_known_runner_will_retry(events):
     def main():
         with attempt(1, of=2):

@@ -12,7 +12,7 @@ from contextlib import closing
 
 import pytest
 import requests
-from helpers import Flaky, Gone, captured, run_python, scripted
+from helpers import Flaky, Gone, captured, kills_a_thread, run_python, scripted
 from loopback import wait_for
 
 from frequent_failure import configure, discard_on, retry_on, transient
@@ -87,6 +87,8 @@ def test_a_ledger_killed_midway_harms_no_job_and_reports_still_arrive(
     assert before < len(sink.events) <= 5 * 16
 
 
+# Applications do fork with threads running, so the ledger must bear it.
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded:DeprecationWarning")
 def test_counts_are_exact_across_threads_and_forks(failures, url, report):
     configure(ledger=url)
 
@@ -117,7 +119,7 @@ def test_the_report_tells_each_kind_apart_and_holds_no_secret(failures, url, rep
     assert "hunter2" not in repr(open_ledger(url).read(0))
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+@kills_a_thread
 def test_a_failure_that_turns_out_final_is_not_also_hidden(failures, url, report):
     configure(ledger=url)
     thread = threading.Thread(target=transient(Flaky)(scripted(Flaky)))

@@ -42,10 +42,12 @@ async def use_sqlalchemy_asyncpg(to, query="SELECT 1", **options):
 
 
 def django_connection(**database):
+    import django
     from django.conf import settings
     from django.db.utils import ConnectionHandler
 
-    settings.configured or settings.configure()
+    settings.configured or settings.configure(LOGGING_CONFIG=None)
+    django.setup()  # it warns of any query before this
     return contextlib.closing(ConnectionHandler({"default": database})["default"])
 
 
