@@ -29,7 +29,7 @@ from frequent_failure import (
     retry_on,
     transient,
 )
-from frequent_failure._report import safety_net
+from frequent_failure._safety_net import unresolved
 from frequent_failure._upstreams import waits
 from frequent_failure.runners import _unknown
 from frequent_failure.runners._plumbing import patience, rabbitmq
@@ -60,7 +60,7 @@ if "hops" in FLAGS:
 if "soon" in FLAGS:
     waits.LONGEST_HOLD = 5
 if "unheld" in FLAGS:
-    safety_net.HOLD_FOR = 3
+    unresolved.HOLD_FOR = 3
 if "brief" in FLAGS:
     patience.PATIENCE = 0
 if "impatient" in FLAGS:
