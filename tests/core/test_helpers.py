@@ -144,3 +144,18 @@ def test_tasks_that_each_start_the_next_hold_nothing_of_the_first(failures):
 
     tasks = collections.deque(maxlen=1)
     assert asyncio.run(main()) < 50
+
+
+def test_a_bug_that_is_raised_from_a_helpers_last_error_is_the_only_event(failures):
+    helper = retry_on(Flaky, attempts=2)(scripted(Flaky))
+
+    @transient(Gone)
+    def job():
+        try:
+            helper()
+        except Flaky as error:
+            raise KeyError from error
+
+    with attempt(1, of=1):
+        captured(job)
+    assert outcomes(failures.events) == [None]

@@ -75,13 +75,16 @@ RETRIES = """
 import signal, threading, time
 runs = []
 
-@retry_on(wait=3, jitter=0)
+@retry_on(wait=3, jitter=0, then=os.environ.get("THEN", "report"))
 def job():
     runs.append(1)
     if len(runs) == 1:
         if os.environ["END"] == "SIGTERM":
             threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGTERM)).start()
         raise ConnectionError
+    if os.environ["END"] == "later":  # as a consumer that has reconnected
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(20)
 """
 IN_A_DAEMON = "threading.Thread(target=job, daemon=True).start(); time.sleep(1)"
 
@@ -94,12 +97,25 @@ IN_A_DAEMON = "threading.Thread(target=job, daemon=True).start(); time.sleep(1)"
         (HANDLER.format("None") + IN_A_DAEMON, "exit", 0, ["unresolved"]),
         (HANDLER.format("None") + "job()", "SIGTERM", 0, []),
         ("job()", "exit", 0, []),
+        ("job()", "later", -15, []),
     ],
-    ids=["killed", "their handler exits", "a daemon thread", "their handler goes on", "it heals"],
+    ids=[
+        "killed",
+        "their handler exits",
+        "a daemon thread",
+        "their handler goes on",
+        "heals",
+        "goes on working",
+    ],
 )
 def test_a_process_that_ends_between_tries_reports_the_failure(sink, code, end, status, expected):
     result = run_python(SCRIPT + RETRIES + code, DSN=sink.dsn, END=end)
     assert (result.returncode, outcomes(sink.events)) == (status, expected), result.stderr
+
+
+def test_but_not_one_that_would_be_discarded(sink):
+    result = run_python(SCRIPT + RETRIES + "job()", DSN=sink.dsn, END="SIGTERM", THEN="discard")
+    assert (result.returncode, sink.events) == (-15, [])
 
 
 def test_a_handler_that_is_set_while_a_failure_is_held_outlasts_it(sink):

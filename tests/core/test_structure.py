@@ -80,6 +80,11 @@ def test_a_runners_methods_are_replaced_in_one_module():
     assert [path.name for path in patchers] == ["_patches.py"] * 6
 
 
+def test_an_adapter_offers_only_install():
+    for path in (*PACKAGE.glob("runners/[a-z]*.py"), *PACKAGE.glob("runners/[a-z]*/__init__.py")):
+        assert '__all__ = ["install"]' in path.read_text(), path
+
+
 def test_only_one_module_changes_a_failures_state():
     changes = re.compile(r"(failure|each|helper)\.(state|was_captured|is_owed_an_event) \|?= ")
     modules = [path.name for path in PACKAGE.rglob("*.py") if changes.search(path.read_text())]

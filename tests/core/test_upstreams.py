@@ -443,6 +443,20 @@ def test_two_rules_that_name_one_upstream_share_its_probe(runner):
     assert len(runner.done) == 10
 
 
+def test_a_skip_that_a_decorator_captures_and_swallows_is_reported_once(runner, ledger, failures):
+    hold(settings.ledger.shared, "a", 60)
+    inner = transient(Flaky, upstream="a")(Service())
+    runner.send(functools.wraps(inner)(lambda: captured(inner)))
+    runner.work(1)
+    assert outcomes(failures.events) == ["gave_up"]
+
+
+def test_a_predicate_is_asked_once_about_an_error_that_it_rejects(failures):
+    when = scripted(False)
+    captured(transient(Flaky, when=when, upstream="a")(scripted(Flaky)))
+    assert len(when.runs) == 1
+
+
 @pytest.mark.parametrize("swallows", [False, True])
 def test_a_decorator_sees_a_skip_as_a_failure(runner, failures, swallows):
     inner, cleaned = transient(Exception, upstream="a")(Service()), []

@@ -34,7 +34,7 @@ def wrapper_for(function: DecoratedFunction, recover: Recovery) -> Callable[...,
     """A success runs these lines and no others, which is why they are written for each kind of
     function. `__tracebackhide__` keeps our frames, and their arguments, out of Sentry's events."""
     original, gate = function.original, function.gate
-    get, enter, leave = current.get, current.set, current.reset
+    get, enter, reset = current.get, current.set, current.reset
 
     def call(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
@@ -53,7 +53,7 @@ def wrapper_for(function: DecoratedFunction, recover: Recovery) -> Callable[...,
                 raise
         else:
             this.is_over = True
-            leave(token)
+            reset(token)
             if this.followers or function.follower or (outer is not None and outer.is_over):
                 this.end(Ending(args, kwargs))
             return result
@@ -76,7 +76,7 @@ def wrapper_for(function: DecoratedFunction, recover: Recovery) -> Callable[...,
                 raise
         else:
             this.is_over = True
-            leave(token)
+            reset(token)
             if this.followers or function.follower or (outer is not None and outer.is_over):
                 this.end(Ending(args, kwargs))
             return result
@@ -109,14 +109,14 @@ class Call(Scope):
                 failure = Failure(unwrap_with_traceback(error), function.name, rule, args, kwargs)
                 failure.function, failure.follower = function, function.follower
                 if (supervision := self.supervision) is not None:
-                    failure.run, failure.id = supervision, supervision.run.id
-                self.fail(failure, error)
+                    failure.supervision, failure.id = supervision, supervision.run.id
+                self.fail(failure, self.helpers_behind(error))
                 return failure
         self.end(Ending(args, kwargs, error))
         return None
 
     def is_spoken_for(self, error: BaseException) -> bool:
-        """By a rule that is nearer to the function, or by a gate that kept it from running."""
+        """Whether it is a nearer rule's failure already, or was raised by a gate."""
         below = failure_of(error, self.since)
         return below is not None and (
             not below.was_run or below.rule in rules_of(self.function.original)
@@ -132,7 +132,7 @@ class Call(Scope):
         return Result(failure.error)
 
     def end(self, ending: Ending) -> None:
-        # Or tasks that each start the next would keep every one of their calls alive.
+        # Skip a scope that is over. If each task starts the next, the chain would grow for ever.
         if self.outer is not None and self.outer.is_over:
             self.outer = self.outer.outer
         if follower := self.function.follower:

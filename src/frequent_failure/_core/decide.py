@@ -1,4 +1,4 @@
-"""What follows a failure. Nothing else makes this choice."""
+"""What follows a failure that a rule matches. Nothing else makes this choice."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -57,8 +57,8 @@ def _after_an_attempt(
     rule, attempt = failure.rule, failure.attempt
     if isinstance(rule, DiscardOn):
         yield Discard()
-    # Retries never multiply, so no rule retries what another has given up on.
     if limit is None or attempt < limit:
+        # What a helper has given up on is exhausted. To retry it again would multiply the retries.
         if isinstance(rule, Transient):
             yield UseRunnerPolicy(ask=rule.asks and not failure.is_exhausted)
         elif isinstance(rule, RetryOn) and rule.retries_after(attempt) and not failure.is_exhausted:
@@ -75,7 +75,7 @@ async def _may_wait(failure: Failure, run: Run) -> bool:
     rule = failure.rule
     if not run.can_postpone:
         return False
-    if not failure.was_run:  # it has not had this one
+    if not failure.was_run:  # so to run it later is not to run it again
         return True
     if isinstance(rule, RetryOn):
         return 1 not in (rule.attempts, run.max_attempts)

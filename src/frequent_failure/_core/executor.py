@@ -15,8 +15,8 @@ from .wrapper import wrap
 
 
 class Executor(ABC):
-    """For a job's run, or for a call that is none. They differ in how sure they are of what
-    follows, and so in how they record it."""
+    """There is one for a job's run, and one for a call that is not a job's. They differ in how sure
+    they are of what follows, and so in how they record it."""
 
     run: Run
     is_async: bool

@@ -77,26 +77,27 @@ class Failure:
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     id: str | None = None
     attempt: int = 1
+    #: The name of the error's class.
     cause: str = ""
     state: State = State.OPEN
     #: An event for it was dropped, so Sentry is owed a report unless it heals.
     was_captured: bool = False
     #: In a preview: it would have been reported, so the next event about it stands for that report.
     is_owed_an_event: bool = False
-    #: If not, its upstream was down, and `error` only carries it out to its runner.
+    #: False for a job that was skipped because its upstream is down. `error` is then our own.
     was_run: bool = True
     upstream: FailedUpstream | None = None
     #: The decorated function that raised it in this process, and the job's run around that call.
     function: DecoratedFunction | None = None
-    run: Scope | None = None
+    supervision: Scope | None = None
     #: Who must hear of it if a caller takes this failure over.
     follower: type[Follower] | None = None
     serial: int = field(default_factory=clock.tick)
     #: The error's traceback as it left the decorated function.
-    origin: TracebackType | None = None
+    traceback: TracebackType | None = None
 
     def __post_init__(self) -> None:
-        self.origin = self.error.__traceback__
+        self.traceback = self.error.__traceback__
         self.cause = self.cause or name_of(type(self.error))
 
     @property
@@ -106,9 +107,9 @@ class Failure:
     def led_to(self, error: BaseException) -> bool:
         """Whether `error` came by way of this failure. Calls that await one future get one
         exception object, and must not take each other's marks for a helper's."""
-        if error is not self.error or self.origin is None:
+        if error is not self.error or self.traceback is None:
             return True
         entry = error.__traceback__
-        while entry is not None and entry is not self.origin:
+        while entry is not None and entry is not self.traceback:
             entry = entry.tb_next
         return entry is not None

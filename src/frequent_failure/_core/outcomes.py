@@ -93,8 +93,9 @@ def give_up(
     send: bool = True,
 ) -> None:
     """No try follows. `fault` is what stopped one from being published."""
-    attempts = counted(failure.attempt, "attempt")
-    why = "gave up waiting" if was_waiting else f"gave up after {attempts}"
+    why = f"gave up after {counted(failure.attempt, 'attempt')}"
+    if was_waiting:  # which spends none
+        why, failure.attempt = "gave up waiting", 0
     if fault is not None:
         why += f": its retry could not be published ({name_of(type(fault))}: {message_of(fault)})"
     if failure.state is not State.DEAD:

@@ -1,4 +1,4 @@
-"""Each decorator's arguments, checked."""
+"""What each decorator declares, and which errors that matches."""
 
 import inspect
 from collections.abc import Callable

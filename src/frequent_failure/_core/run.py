@@ -1,5 +1,6 @@
 """What an adapter tells us about one run of a job, and does for us."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
@@ -14,7 +15,8 @@ type Raises = MaybeAwaitable[BaseException | None]
 class Run(ABC):
     """`docs/reference/adapters.md` walks through an example.
 
-    Each method may be a `def` or an `async def`, but must not suspend for a job that cannot.
+    A method that returns a `MaybeAwaitable` or `Raises` may be an `async def`, but must not suspend
+    for a job that is not a coroutine.
     """
 
     #: The runner's budget, where the adapter cannot exceed it. On that run every rule gives up.
@@ -29,6 +31,11 @@ class Run(ABC):
     defaults = Defaults()
     _on_lost_retry: Callable[[BaseException | None], None] | None = None
 
+    def __init_subclass__(cls) -> None:
+        for name in ("expects", "why_killed", "integration_for"):
+            if inspect.iscoroutinefunction(getattr(cls, name)):  # it would pass for a yes
+                raise TypeError(f"{cls.__name__}.{name} must be a plain def, not an async one")
+
     def __init__(
         self,
         function: object,
@@ -42,12 +49,12 @@ class Run(ABC):
 
     @property
     def function(self) -> object:
-        """The job's function, whose rules are the job's own. It is asked for only on a failure."""
+        """The job's function, whose rules are the job's own. Override it if finding that is slow."""
         return self._function
 
     @abstractmethod
     def count(self) -> MaybeAwaitable[int]:
-        """Which run of the job this is, from 1. Called once, if it fails."""
+        """Which run of the job this is, from 1. Called at most once, after the job has raised."""
 
     @abstractmethod
     def leave(self, error: BaseException, ask: bool) -> Raises:

@@ -31,6 +31,8 @@ class Follower:
 
     #: It hears of the end after the others have sent their reports.
     is_last = False
+    #: It reads `will_rerun` after a bug. To find that out may call a predicate of the user's.
+    needs_will_rerun = False
 
     def failed(self, scope: Scope, failure: Failure, helpers: list[Failure]) -> None:
         """A failure ends the scope, and is about to be decided."""
@@ -57,10 +59,13 @@ class Scope:
         followers = vars(self).setdefault("followers", {})  # in one step, as threads share a run
         return cast(F, followers.get(kind) or followers.setdefault(kind, kind()))
 
-    def fail(self, failure: Failure, raised: BaseException) -> None:
-        """It takes the place of any helper's failure that led to `raised`."""
+    def helpers_behind(self, raised: BaseException) -> list[Failure]:
+        """The failures of calls inside this scope that led to `raised`."""
         marks = (failure_of(link, self.since) for link in chain(raised, explicit_cause))
-        helpers = list(dict.fromkeys(filter(None, marks)))
+        return list(dict.fromkeys(filter(None, marks)))
+
+    def fail(self, failure: Failure, helpers: list[Failure]) -> None:
+        """This failure ends the scope, and takes the place of those."""
         outcomes.merge(failure, helpers)
         for helper in helpers:
             if helper.follower:

@@ -24,7 +24,8 @@ from .run import Run
 from .scope import Ending, Scope, current, outward
 from .wrapper import unwrap, unwrap_with_traceback
 
-#: Set as a short-lived run ends, for an integration that checks in after it has the error.
+#: Whether the last short-lived run hid its failure. Sentry's integration for RQ fails a cron
+#: check-in only after the run, when the error is out of sight.
 ended_quietly: ContextVar[bool] = ContextVar("frequent_failure.quiet", default=False)
 
 
@@ -86,7 +87,7 @@ class Supervision(Scope, Executor):
 
     def __exit__(self, *_: object) -> None:
         current.set(self.outer)
-        run, raised, failure, self.is_over = self.run, self._raised, self._failure, True
+        run, raised, failure = self.run, self._raised, self._failure
         self._raised = self._failure = None
         if run.short_lived:
             ended_quietly.set(failure is not None and failure.state in QUIET)
@@ -97,6 +98,7 @@ class Supervision(Scope, Executor):
             with log_and_suppress_all("ending a run"):
                 self.end(ending)
                 self._flush()
+        self.is_over = True  # only now, so that its followers still find what they keep under it
 
     @staticmethod
     def current() -> Supervision | None:
@@ -134,7 +136,7 @@ class Supervision(Scope, Executor):
         """The runner goes on as it would have, with its own error. That makes no other event."""
         run, signal, fault = self.run, None, None
         self._failure = failure = failure_by_a_kill(run.name, run.id, why, run.function, raised)
-        self.fail(failure, failure.error)
+        self.fail(failure, [])
         await spend_an_attempt(failure, run)
         try:
             signal = await result_of(run.leave(raised, False))
@@ -155,7 +157,7 @@ class Supervision(Scope, Executor):
             for each in (raised, *leaves(raised)):
                 mark(each, None)
         self._is_signal = run.why_killed(raised) is not None or is_control_flow(type(raised))
-        if self._is_signal or self.followers:
+        if self._is_signal or any(each.needs_will_rerun for each in list(self.followers)):
             self._will_rerun = await result_of(run.will_rerun(raised))
         if self._is_signal and self._will_rerun:
             return raised
@@ -169,6 +171,7 @@ class Supervision(Scope, Executor):
         return raised
 
     def has_rule_for(self, error: BaseException) -> bool:
+        """While the job runs. Its own rules are asked through its `Call`."""
         return self._default_for(error) is not None or self._why_killed(error) is not None
 
     def takes(self, raised: BaseException) -> bool:
@@ -202,7 +205,7 @@ class Supervision(Scope, Executor):
     def _failure_for(self, raised: BaseException, rule: Rule) -> Failure:
         run, error = self.run, unwrap_with_traceback(raised)
         self._failure = failure = Failure(error, run.name, rule, run.args, run.kwargs, run.id)
-        self.fail(failure, raised)
+        self.fail(failure, self.helpers_behind(raised))
         if failure_of(raised):  # the runner's hooks may be given this wrapper, and log it
             mark(raised, failure)
         sdk.watch_check_ins()
@@ -241,4 +244,4 @@ class Supervision(Scope, Executor):
 
     def _flush(self) -> None:
         if self.run.short_lived:
-            sdk.flush()
+            sdk.flush_reports()

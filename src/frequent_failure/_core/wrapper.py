@@ -49,8 +49,8 @@ class _Proxy(FrequentFailureError):
         return cls.__bases__[1](*args, **kwargs)  # for `raise type(error)("more detail")`
 
     def __init_subclass__(cls) -> None:
-        """The cause's own would enter the wrapper's class in a registry. One that can only raise
-        is a refusal, and stands."""
+        """Skip the hook of the cause's class, which may add each subclass to a registry. But if all
+        that it can do is raise, the class refuses subclasses, and we respect that."""
         hook = super().__init_subclass__
         steps = get_instructions(hook) if hasattr(hook, "__code__") else None
         if steps and not any(step.opname.startswith("RETURN") for step in steps):

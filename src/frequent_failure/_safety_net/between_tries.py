@@ -1,4 +1,4 @@
-"""Reports a retry in process that its process does not live to finish."""
+"""Reports a failure whose process ends while it waits for its next try."""
 
 import math
 import os
@@ -8,6 +8,7 @@ from contextvars import Context, copy_context
 
 from .._core import outcomes
 from .._core.failure import Failure
+from .._core.rules import RetryOn
 from .._sentry import alarm, sdk
 from .._sentry.reports import Report
 
@@ -16,7 +17,8 @@ _waiting: dict[object, tuple[Failure, Context]] = {}
 
 
 def hold(loop: object, failure: Failure) -> None:
-    if failure.run is None and sdk.client():  # a job's runner answers for its helpers
+    is_news = isinstance(failure.rule, RetryOn) and failure.rule.then == "report"
+    if is_news and failure.supervision is None and sdk.client():  # a runner answers for a helper
         _waiting[loop] = failure, copy_context()
         alarm.start()
 
@@ -31,7 +33,7 @@ def _report_due(now: float) -> None:
     if now == math.inf and (is_fatal or not threading.main_thread().is_alive()):
         while _waiting:
             _, (failure, context) = _waiting.popitem()
-            report = Report("unresolved", "was being retried when its process ended")
+            report = Report("unresolved", "was waiting to be retried when its process ended")
             context.run(outcomes.end, failure, report)
 
 

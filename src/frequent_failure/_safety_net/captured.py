@@ -18,7 +18,9 @@ def is_retry_error(error: BaseException) -> bool:
 def answer_for(failures: list[Failure], event: Any, error: BaseException) -> None:
     """The event is dropped. Report its failures now, or hold them until they heal."""
     first, report = failures[0], None
-    if is_retry_error(error) or first.run is None or first.run.is_over:  # or its runner will decide
+    if (
+        is_retry_error(error) or first.supervision is None or first.supervision.is_over
+    ):  # or its runner will decide
         report = _final_report(event, error, first)
     for failure in failures:
         if report is not None:
@@ -28,7 +30,7 @@ def answer_for(failures: list[Failure], event: Any, error: BaseException) -> Non
         outcomes.note_a_capture(failure)
         unresolved.hold(failure)
         # A helper's failure is logged by its caller's rule, unless it is captured on the way there.
-        if failure.state is State.OPEN and failure.function and failure.run is None:
+        if failure.state is State.OPEN and failure.function and failure.supervision is None:
             outcomes.leave_to_caller(failure)
 
 
@@ -48,7 +50,7 @@ def _final_report(event: Any, error: BaseException, failure: Failure) -> Report 
 def _was_reraised_by_tenacity(error: BaseException, failure: Failure) -> bool:
     """Only the frames that it has passed through since it left the decorated function count."""
     for frame, _ in walk_tb(error.__traceback__):
-        if failure.origin is not None and frame is failure.origin.tb_frame:
+        if failure.traceback is not None and frame is failure.traceback.tb_frame:
             break
         if frame.f_code.co_name == "reraise" and frame.f_globals.get("__name__") == "tenacity":
             return True

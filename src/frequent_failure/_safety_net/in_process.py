@@ -46,6 +46,7 @@ async def recover(call: Call, failure: Failure) -> Result:
         __tracebackhide__ = True
         if results:
             return results.pop()
+        between_tries.release(numbers)  # a try may go on for days, as a consumer's does
         try:
             value = once_more(*failure.args, **failure.kwargs)
             return Result(None, await value if call.function.is_async else value)
@@ -98,7 +99,7 @@ class _InProcess(Executor):
     async def settle(self, failure: Failure) -> BaseException | None:
         """Return what the call should raise, if anything."""
         with log_and_suppress("handling a failure"):
-            if failure.run is None and (runner := runner_without_install()):
+            if failure.supervision is None and (runner := runner_without_install()):
                 _warn(runner)
             error = await self.execute(failure)
             self._call.end(Ending(failure.args, failure.kwargs, failure.error, failure))
@@ -110,7 +111,7 @@ class _InProcess(Executor):
         if isinstance(action, Retry):
             outcomes.hide(failure, action.wait)
             return
-        has_caller = failure.run is not None or any(
+        has_caller = failure.supervision is not None or any(
             call.has_rule_for(failure.error) for call in self._call.callers()
         )
         unresolved.left_to_caller(failure, has_caller)
@@ -119,7 +120,7 @@ class _InProcess(Executor):
             unresolved.hold(failure)
 
     def give_up(self, failure: Failure, fault: BaseException | None, was_waiting: bool) -> None:
-        if failure.run is None or failure.state is State.DEAD:
+        if failure.supervision is None or failure.state is State.DEAD:
             unresolved.release(failure)
             outcomes.give_up(failure)
         else:  # its job may yet run again

@@ -85,6 +85,8 @@ _lock = threading.RLock()
 
 
 class SafetyNet(Follower):
+    needs_will_rerun = True
+
     def failed(self, scope: Scope, failure: Failure, helpers: list[Failure]) -> None:
         for helper in helpers:
             release(helper)
@@ -184,7 +186,7 @@ def _holding() -> list[tuple[Function, Scope | None]]:
 
 
 def _place(failure: Failure) -> tuple[Function, Scope | None]:
-    run = failure.run
+    run = failure.supervision
     return failure.function or failure.job, None if run is None or run.is_over else run
 
 

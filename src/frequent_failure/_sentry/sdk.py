@@ -33,6 +33,7 @@ def capture(event: Any, error: BaseException) -> bool:
 
     allow_again(error)
     _watch_forks()
+    client()._frequent_failure_has_sent = True
     context = copy_context()
     context.run(disable_capture_event.set, False)
     hint = {"exc_info": (type(error), error, error.__traceback__), OURS: True}
@@ -184,6 +185,12 @@ def flush() -> None:
     if active := client():
         with log_and_suppress("flushing Sentry"):
             active.flush()
+
+
+def flush_reports() -> None:
+    """Only if we have sent one since, because a flush waits for the application's events too."""
+    if (active := client()) and vars(active).pop("_frequent_failure_has_sent", False):
+        flush()
 
 
 def when_a_child_exits(action: Callable[[], object]) -> None:

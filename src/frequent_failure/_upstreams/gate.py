@@ -62,7 +62,11 @@ class Gate(dict[Rule, Upstream]):
                 error = UpstreamDownError(f"{each.name} is down or held")
                 failure = Failure(error, function.name, rule, args, kwargs, run.id, was_run=False)
                 failure.upstream = _Failed(each, is_down=True, has_gate=True)
-                failure.function, failure.run, of_the_run.skipped = function, supervision, failure
+                failure.function, failure.supervision, of_the_run.skipped = (
+                    function,
+                    supervision,
+                    failure,
+                )
                 mark(error, failure)
                 raise error
         of_the_run.skipped = None
@@ -110,8 +114,8 @@ class _OfACall(Follower):
         # A helper that names an upstream has said where this failure came from.
         if failure.upstream is None and (call := self.calls.get(failure.rule)):
             has_gate = False
-            if failure.run is not None:
-                of_the_run = failure.run.followed_by(_OfARun)
+            if failure.supervision is not None:
+                of_the_run = failure.supervision.followed_by(_OfARun)
                 of_the_run.answered.pop(call.name, None)
                 has_gate = call.name in of_the_run.asked
             id = failure.id or id_of_a_plain_call(failure.job, failure.args, failure.kwargs)
@@ -132,8 +136,9 @@ class _OfACall(Follower):
     def _is_an_answer(self, call: Call, error: BaseException) -> bool:
         """A 404 is an answer too. Any other error may have come before the upstream was called."""
         answer = root(error)
-        is_refusal = answer.transient or rule_for(call.function.rules, error) in self.calls
-        return bool(answer.status) and not is_refusal
+        if not answer.status or answer.transient:
+            return False
+        return rule_for(call.function.rules, error) not in self.calls
 
     def _count_if_unsafe(self, call: Call, error: BaseException, ending: Ending) -> None:
         """Under `not_sent` a timeout is no failure of ours, but it is one of the upstream's."""
@@ -141,7 +146,7 @@ class _OfACall(Follower):
             if rule.on.has(not_sent) and replace(rule, on=_NETWORK).matches(error):
                 failure = Failure(error, call.function.name, rule, ending.args, ending.kwargs)
                 if supervision := call.supervision:
-                    failure.run, failure.id = supervision, supervision.run.id
+                    failure.supervision, failure.id = supervision, supervision.run.id
                 self.failed(call, failure, [])
                 return
 

@@ -49,6 +49,12 @@ def test_on_retry_exhausted_is_sent_once(failures, broker, rule):
     assert len(told.runs) == 1
 
 
+def test_retry_when_is_asked_once_about_each_run_of_a_bug(failures, broker):
+    asked = scripted(True, False)
+    run(broker, transient(Flaky, upstream="a")(scripted(KeyError)), retry_when=asked)
+    assert [retries for retries, _ in asked.runs] == [0, 1]
+
+
 def test_a_generic_actors_rules_are_the_jobs(failures, broker):
     work, given = scripted(Flaky), broker
 

@@ -11,7 +11,9 @@ from helpers import (
     outcomes,
     scripted,
 )
+from taskiq.formatters.json_formatter import JSONFormatter
 from taskiq.kicker import AsyncKicker
+from taskiq.receiver import Receiver
 from taskiq_aio_pika import AioPikaBroker
 from taskiq_redis import ListQueueBroker, PubSubBroker
 
@@ -64,6 +66,27 @@ def test_a_broadcast_is_not_put_back(failures, redis_server):
         await broker.shutdown()
 
     asyncio.run(main())
+
+
+def test_a_message_is_decoded_once(failures, redis_server):
+    """A formatter may fetch the payload from elsewhere, and delete it there."""
+    decoded = []
+
+    class Counting(JSONFormatter):
+        def loads(self, message):
+            decoded.append(message)
+            return super().loads(message)
+
+    async def main():
+        broker = ListQueueBroker(redis_server.url).with_formatter(Counting())
+        taskiq_adapter.install(broker)
+        await broker.task("job")(scripted("done")).kiq()
+        async with aclosing(broker.listen()) as deliveries:
+            await Receiver(broker).callback(await anext(deliveries))
+        await broker.shutdown()
+
+    asyncio.run(main())
+    assert len(decoded) == 1
 
 
 def test_without_a_retry_middleware_there_is_no_budget(failures):

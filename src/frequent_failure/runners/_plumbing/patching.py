@@ -1,6 +1,7 @@
 """The one way in which an adapter replaces a runner's method."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -19,4 +20,6 @@ def patch(owner: object, name: str, around: Around) -> None:
         __tracebackhide__ = True
         return around(original, *args, **kwargs)
 
+    if inspect.iscoroutinefunction(original):
+        inspect.markcoroutinefunction(method)
     setattr(owner, name, method)

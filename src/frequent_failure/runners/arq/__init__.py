@@ -15,12 +15,9 @@ from arq.worker import Function, JobExecutionFailed, Worker
 from ..._base.log import log_and_suppress
 from ..._base.records import Default, Duration
 from .. import (
-    Backoff,
     Defaults,
-    Run,
     SortedSetWaker,
     UnknownJobs,
-    mark_as_echo,
     mark_installed,
     offer_redis,
     report_expired,
@@ -32,7 +29,7 @@ from . import _patches
 from ._later import DAY, KEY, key_for, later, life_left, ran_out_key, waiting_key
 from ._run import DEFAULTS, STARTED, WAKER, ArqRun, budget_of, quieten_kill
 
-__all__ = ["Backoff", "Run", "install", "mark_as_echo"]
+__all__ = ["install"]
 
 
 def install(

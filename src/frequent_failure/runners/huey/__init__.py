@@ -8,10 +8,8 @@ from huey import signals
 from huey.api import Huey, Task
 from huey.storage import RedisStorage
 
-from ... import FrequentFailureError
 from ..._base.log import log_and_suppress
 from ..._base.records import Default, Duration
-from ..._base.text import discard_reason
 from .. import (
     Defaults,
     Run,
@@ -31,7 +29,7 @@ from ._patches import function_of
 from ._run import HueyRun
 from ._waking import ScheduleWaker
 
-__all__ = ["FrequentFailureError", "discard_reason", "install"]
+__all__ = ["install"]
 
 # A task may be turned away as it starts, which ends it unless it has retries left.
 _TURNED_AWAY = signals.SIGNAL_LOCKED, getattr(signals, "SIGNAL_RATE_LIMITED", "")

@@ -20,7 +20,7 @@ def on_execution_ended(worker: Any, original: Any, job: Any, *args: Any, **kwarg
     if run and error is not None and job._status == "failed":
         run.is_ended = _end(run, error, worker, job, *job._frequent_failure_place)
         if run.is_ended and not run.discarded:  # a discard is final, and may need its cleanup
-            job._failure_callback = None
+            _patches.skip_the_failure_callback(job)
 
 
 def _end(run: RqRun, error: BaseException, worker: Any, job: Any, queue: Any, *rest: Any) -> bool:

@@ -50,6 +50,11 @@ def around_the_retry(job: Any, around: Around) -> None:
     patch(job, "retry", around)
 
 
+def skip_the_failure_callback(job: Any) -> None:
+    """For a run that is put back. RQ calls it for every run that raises."""
+    job._failure_callback = None
+
+
 def around_kills(horse_killed: Around, clean_registries: Around) -> None:
     """A worker takes one handler for a killed work horse, which is the user's, and none for a job
     that it finds abandoned."""

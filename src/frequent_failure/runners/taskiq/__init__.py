@@ -22,7 +22,6 @@ from ..._base.log import log_and_suppress
 from ..._base.records import Default, Duration
 from .. import (
     Defaults,
-    Run,
     Supervision,
     UnknownJobs,
     UpstreamDownError,
@@ -30,7 +29,6 @@ from .. import (
     offer_redis,
     report_killed,
 )
-from .._plumbing.filters import for_filter
 from .._plumbing.versions import require
 from . import _patches
 from ._later import Later
@@ -38,7 +36,7 @@ from ._rabbitmq import DUE, OnRabbitMq
 from ._redis import OnRedis
 from ._run import TaskiqRun, retriers
 
-__all__ = ["Run", "for_filter", "install"]
+__all__ = ["install"]
 
 
 def install(
@@ -153,6 +151,7 @@ class _Middleware(TaskiqMiddleware):
             supervision.__exit__()
 
     async def _listen(self, original: Any) -> AsyncGenerator[Any]:
+        _patches.decode_once(self.broker)
         self.offer_redis()
         # Every worker gets a broadcast, so each that put it back would multiply it.
         broadcasts = any("PubSub" in base.__name__ for base in type(self.broker).__mro__)
@@ -173,13 +172,16 @@ class _Middleware(TaskiqMiddleware):
 
     def _unless_ready(self, delivery: Any) -> TaskiqMessage | None:
         """The message, if it has come early or names a task that this worker lacks."""
+        formatter: Any = self.broker.formatter
         data = delivery if isinstance(delivery, bytes) else delivery.data
         try:
-            message = self.broker.formatter.loads(data)
+            message: TaskiqMessage = formatter.original.loads(data)
         except Exception:  # the receiver is about to meet the same error
             return None
-        is_unknown = self.unknown and not self.broker.find_task(message.task_name)
-        return message if is_unknown or _wait_left(message) else None
+        if _wait_left(message) or (self.unknown and not self.broker.find_task(message.task_name)):
+            return message
+        formatter.keep(data, message)
+        return None
 
     async def _wait_on(self, message: TaskiqMessage, delivery: Any) -> None:
         """If this fails, RabbitMQ keeps the message, and delivers it again in time."""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from taskiq import BrokerMessage
+from taskiq import BrokerMessage, TaskiqFormatter, TaskiqMessage
 
 from .._plumbing.patching import Around, patch
 
@@ -14,6 +14,30 @@ from .._plumbing.patching import Around, patch
 def around_deliveries(broker: Any, around: Around) -> None:
     """An unknown task is dropped before any middleware runs."""
     patch(broker, "listen", around)
+
+
+def decode_once(broker: Any) -> None:
+    """A receiver takes only bytes, and a formatter may be slow, or able to fetch a payload once."""
+    if not isinstance(broker.formatter, _DecodeOnce):
+        broker.formatter = _DecodeOnce(broker.formatter)
+
+
+class _DecodeOnce(TaskiqFormatter):
+    """Hands the receiver the messages that we had to decode before it."""
+
+    def __init__(self, original: TaskiqFormatter) -> None:
+        self.original = original
+        self._decoded: dict[bytes, TaskiqMessage] = {}
+
+    def keep(self, data: bytes, message: TaskiqMessage) -> None:
+        if len(self._decoded) < 1000:  # a receiver of the user's own may never ask for them
+            self._decoded[data] = message
+
+    def dumps(self, message: TaskiqMessage) -> BrokerMessage:
+        return self.original.dumps(message)
+
+    def loads(self, message: bytes) -> TaskiqMessage:
+        return self._decoded.pop(message, None) or self.original.loads(message)
 
 
 def in_place_of_on_error(retrier: Any, on_error: Callable[..., Any]) -> None:
