@@ -49,7 +49,7 @@ class Run(ABC):
 
     @property
     def function(self) -> object:
-        """The job's function, whose rules are the job's own. Override it if finding that is slow."""
+        """Its rules are the job's own. Override this if the function is slow to look up."""
         return self._function
 
     @abstractmethod
