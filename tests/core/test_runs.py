@@ -1,10 +1,26 @@
 """What the core asks of an adapter, and records. Real workers show the same, but slowly."""
 
+import functools
 import logging
+import pickle
 
 import pytest
 import sentry_sdk
-from helpers import Flaky, Gone, both_kinds, call, captured, chain, decided, outcomes, scripted, tag
+from helpers import (
+    Flaky,
+    Gone,
+    both_kinds,
+    call,
+    calls,
+    captured,
+    chain,
+    decided,
+    in_between,
+    outcomes,
+    scripted,
+    tag,
+    wrapper_of,
+)
 
 from frequent_failure import (
     Upstream,
@@ -309,7 +325,7 @@ def test_the_ledger_counts_each_outcome(failures, counts):
         (retry_on(Gone), Gone, []),
     ],
 )
-def test_a_preview_sends_what_the_integration_would_have(failures, rule, error, tags):
+def test_a_preview_sends_what_the_sdk_would_have(failures, rule, error, tags):
     configure(preview=True)
     job = rule(scripted(error))
     this = Scripted(job, "job", "id", (), {})
@@ -328,3 +344,117 @@ class Final(Flaky):
 def test_an_error_that_refuses_retries_can_only_be_discarded(failures, rule, expected):
     run(rule(Flaky)(scripted(Final)))
     assert decided(failures) == expected
+
+
+def test_a_dead_jobs_report_is_unhandled_and_has_its_id(failures):
+    for error in (Flaky, TooSlow):
+        run(transient(Flaky)(scripted(error)), number=3)
+    last = [event["exception"]["values"][-1] for event in failures.events]
+    assert [each["mechanism"]["handled"] for each in last] == [False, False]
+    assert [decision.job_id for decision in failures.decisions] == ["id", "id"]
+
+
+def test_an_early_report_tells_the_listener_of_the_wait(failures):
+    run(retry_on(Flaky, wait=7, jitter=0, report_after=1)(scripted(Flaky)))
+    [decision] = failures.decisions
+    assert (decision.outcome, decision.retry_in, decision.reported) == ("still_failing", 7, True)
+
+
+def test_a_helpers_report_after_holds_for_the_job_that_it_fails(failures):
+    helper = transient(Flaky, report_after=2)(scripted(Flaky))
+    run(lambda: helper(), number=2)
+    assert outcomes(failures.events) == ["still_failing"]
+
+
+def test_the_nearest_rule_wins_across_another_decorator(failures):
+    job = discard_on(Flaky)(in_between(transient(Flaky)(scripted(Flaky))))
+    assert run(job).request == ("leave", True)
+
+
+@both_kinds
+def test_a_discarded_job_returns_none_and_its_error_stays_quiet(failures, is_async):
+    this = run(discard_on(Gone)(scripted(error := Gone(), is_async=is_async)))
+    sentry_sdk.capture_exception(error)  # as a hook of the runner's may
+    assert (this.raised, failures.events) == (None, [])
+
+
+def test_an_async_callback_finishes_for_a_job_that_is_not_a_coroutine(failures):
+    told = scripted(None, is_async=True)
+    run(retry_on(Flaky, on_give_up=told)(asks_again(Flaky)), number=3)
+    assert len(told.runs) == 1
+
+
+@pytest.mark.parametrize(
+    ("facts", "logs", "reports"), [({}, False, 0), ({}, True, 1), ({"refuses": True}, False, 1)]
+)
+def test_an_expected_death_is_news_only_if_it_was_logged_or_lost_a_retry(
+    failures, facts, logs, reports
+):
+    helper = transient(Flaky)(scripted(Flaky))
+
+    def job():
+        try:
+            helper()
+        except Flaky as error:
+            if logs:
+                sentry_sdk.capture_exception(error.__cause__)
+            raise
+
+    number = 1 if facts else 3
+    run(job, default=transient(Flaky), number=number, expects=lambda error: True, **facts)
+    assert outcomes(failures.events) == ["gave_up"] * reports
+
+
+@pytest.mark.parametrize(("rule", "counted"), [(transient(Flaky), 1), (no_default, 0)])
+def test_a_bug_spends_a_run_of_a_job_that_has_a_rule(failures, rule, counted):
+    run(rule(scripted(KeyError)), count=(count := scripted(1)))
+    assert len(count.runs) == counted
+
+
+def test_an_adapter_with_no_retry_of_its_own_is_asked_for_the_runners(failures):
+    job = retry_on(Flaky)(scripted(Flaky))
+    this = Scripted(job, "job", "id", (), {})
+    this.retry = functools.partial(Run.retry, this)
+    captured(supervise(job, lambda: this))
+    assert this.request == ("leave", True)
+
+
+@pytest.mark.parametrize("inner", ["a run", "attempt"])
+def test_a_job_goes_on_being_one_after_another_inside_it(failures, inner):
+    @transient(Flaky)
+    def job():
+        outer = Supervision.current()
+        with attempt(1, of=1) if inner == "attempt" else Supervision(outer.run):
+            pass
+        assert Supervision.current() is outer
+        raise Flaky
+
+    assert run(job).request == ("leave", True)
+
+
+def test_a_wrapper_that_has_been_pickled_keeps_its_text_and_whether_it_is_decided(failures):
+    decided_on = run(transient(Flaky)(scripted(Flaky)), number=2).raised
+    undecided = wrapper_of(Flaky("lost"))
+    copies = [pickle.loads(pickle.dumps(each)) for each in (decided_on, undecided)]
+    assert list(map(str, copies)) == [str(decided_on), str(undecided)]
+    for each in copies:
+        sentry_sdk.capture_exception(each)
+    failures.exit()
+    [event] = failures.events
+    assert (tag(event, "outcome"), tag(event, "attempts")) == ("unresolved", "1")
+    assert event["fingerprint"][1:] == ["helpers.wrapper_of.<locals>.job", "helpers.Flaky"]
+
+
+@both_kinds
+def test_a_success_heals_a_held_failure_with_the_same_arguments(failures, is_async):
+    job = transient(Flaky)(scripted(Flaky, Flaky, "done", is_async=is_async))
+    for arguments in (1, 2), (1, 3), (1, 2):
+        captured(job, arguments[0], b=arguments[1])
+    failures.exit()
+    assert [calls(event) for event in failures.events] == [1]
+
+
+def test_jitter_only_lengthens_a_growing_wait_and_retry_after_adds_none_unasked(failures):
+    run(retry_on(Flaky, wait="exponentially_longer", jitter=1)(scripted(Flaky)))
+    run(retry_on(Flaky, wait=0)(scripted(Flaky)))
+    assert [3 < failures.decisions[0].retry_in <= 6, failures.decisions[1].retry_in] == [True, 0]
