@@ -6,7 +6,7 @@ from typing import Any, cast
 from .._base.log import log_and_suppress
 from .function import DecoratedFunction, layers_of
 from .run import Run
-from .scope import Scope, current
+from .scope import NO_FOLLOWERS, Scope, current
 from .supervision import supervise
 
 Count = int | str | Callable[..., int | str]
@@ -42,7 +42,7 @@ def _count(name: str, value: Any) -> int:
 
 class _Loop(Scope):
     def __init__(self, number: Count, of: Count | None) -> None:
-        self.counts = number, of
+        self.counts, self.followers = (number, of), NO_FOLLOWERS
 
     def __enter__(self) -> None:
         if any(map(callable, self.counts)):

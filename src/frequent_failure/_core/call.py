@@ -10,7 +10,7 @@ from .._base.log import log_and_suppress
 from .failure import Failure, clock
 from .function import DecoratedFunction, layers_of, rule_for, rules_of
 from .marks import failure_of
-from .scope import Ending, Scope, current, outward
+from .scope import NO_FOLLOWERS, Ending, Scope, current, outward
 from .supervision import Supervision, run_around
 from .wrapper import unwrap_with_traceback, wrap
 
@@ -43,6 +43,7 @@ def wrapper_for(function: DecoratedFunction, recover: Recovery) -> Callable[...,
             return outer.as_a_job(function)(*args, **kwargs)
         this = Call()
         this.function, this.outer, this.since = function, outer, clock.now
+        this.is_over, this.followers = False, NO_FOLLOWERS
         token = enter(this)
         try:
             if gate is not None:
@@ -66,6 +67,7 @@ def wrapper_for(function: DecoratedFunction, recover: Recovery) -> Callable[...,
             return await outer.as_a_job(function)(*args, **kwargs)
         this = Call()
         this.function, this.outer, this.since = function, outer, clock.now
+        this.is_over, this.followers = False, NO_FOLLOWERS
         token = enter(this)
         try:
             if gate is not None:
@@ -88,6 +90,7 @@ def wrapper_for(function: DecoratedFunction, recover: Recovery) -> Callable[...,
 class Call(Scope):
     """It has no `__init__`, which would be a third of a successful call's cost."""
 
+    __slots__ = ("function",)
     function: DecoratedFunction
 
     def has_rule_for(self, error: BaseException) -> bool:
@@ -124,7 +127,7 @@ class Call(Scope):
 
     async def settle(self, failure: Failure, recover: Recovery) -> Result:
         __tracebackhide__ = True
-        if not self.is_the_job():
+        if failure.supervision is None or not self.is_the_job():
             return await recover(self, failure)
         self.end(Ending(failure.args, failure.kwargs, failure.error, failure))
         with log_and_suppress("wrapping an error"):

@@ -41,22 +41,27 @@ class Follower:
         pass
 
 
+NO_FOLLOWERS: Mapping[type[Follower], Follower] = frozendict()
+
+
 class Scope:
+    __slots__ = ("followers", "is_over", "outer", "since")
+    followers: Mapping[type[Follower], Follower]
     outer: Scope | None
     #: `clock.now` as it began.
     since: int
     #: A task keeps the context in which it was started, and may outlive the scopes in that.
-    is_over = False
+    is_over: bool
     is_run = False
     #: The next decorated call in it is a job.
     starts_jobs = False
-    followers: Mapping[type[Follower], Follower] = frozendict()
 
     def has_rule_for(self, error: BaseException) -> bool:
         return False
 
     def followed_by[F: Follower](self, kind: type[F]) -> F:
-        followers = vars(self).setdefault("followers", {})  # in one step, as threads share a run
+        if not isinstance(followers := self.followers, dict):
+            self.followers = followers = {}  # a run has this from the start, as threads share it
         return cast(F, followers.get(kind) or followers.setdefault(kind, kind()))
 
     def helpers_behind(self, raised: BaseException) -> list[Failure]:
@@ -75,7 +80,8 @@ class Scope:
                 follower.failed(self, failure, helpers)
 
     def end(self, ending: Ending) -> None:
-        for follower in sorted(vars(self).pop("followers", {}).values(), key=attrgetter("is_last")):
+        followers, self.followers = self.followers, NO_FOLLOWERS
+        for follower in sorted(followers.values(), key=attrgetter("is_last")):
             with log_and_suppress("noting how a call ended"):
                 follower.ended(self, ending)
 

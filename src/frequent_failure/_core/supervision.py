@@ -66,7 +66,10 @@ def supervise(function: Callable[..., Any], start: Callable[..., Run | None]) ->
 
 
 def run_around(scope: Scope | None) -> Supervision | None:
-    return next((each for each in outward(scope) if isinstance(each, Supervision)), None)
+    for each in outward(scope):
+        if isinstance(each, Supervision):
+            return each
+    return None
 
 
 class Supervision(Scope, Executor):
@@ -79,6 +82,7 @@ class Supervision(Scope, Executor):
 
     def __init__(self, run: Run, is_async: bool = True) -> None:
         self.run, self.is_async, self.since = run, is_async, clock.now
+        self.is_over, self.followers = False, {}
 
     def __enter__(self) -> Supervision:
         self.outer = current.get()
