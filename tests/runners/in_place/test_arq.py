@@ -2,8 +2,10 @@ import asyncio
 
 import arq
 import pytest
+import sentry_sdk
 from helpers import (
     Flaky,
+    run_python,
     scripted,
 )
 
@@ -44,3 +46,34 @@ def test_a_wait_of_days_is_kept_unless_the_job_was_told_to_expire(
 
     assert (asyncio.run(main()) > 345_000) == (outcome == "hidden")
     assert [decision.outcome for decision in failures.decisions] == [outcome]
+
+
+MONITORED = """
+import os, arq, sentry_sdk
+from sentry_sdk.integrations.arq import ArqIntegration
+from frequent_failure import configure, discard_on, no_default
+from frequent_failure.runners.arq import install
+
+monitors = ArqIntegration(monitor_cron_jobs=True)
+sentry_sdk.init(os.environ["DSN"], auto_enabling_integrations=False, integrations=[monitors])
+configure(on_failure=lambda decision: print(decision.job, decision.outcome))
+
+@discard_on(KeyError)
+async def own(ctx):
+    raise KeyError
+
+@no_default
+async def left_out(ctx):
+    raise TimeoutError
+
+jobs = [arq.cron(each, month=6, minute=1, run_at_startup=True) for each in (own, left_out)]
+redis = arq.connections.RedisSettings.from_dsn(os.environ["REDIS"])
+install(settings := {"cron_jobs": jobs, "redis_settings": redis}, default=discard_on(TimeoutError))
+arq.worker.run_worker(settings, burst=True, poll_delay=0.05)
+"""
+
+
+@pytest.mark.skipif(sentry_sdk.VERSION < "3", reason="SDK 2 cannot monitor arq's cron jobs")
+def test_a_cron_job_keeps_its_rules_inside_sentrys_monitor(redis_server, sink):
+    result = run_python(MONITORED, DSN=sink.dsn, REDIS=redis_server.url)
+    assert result.stdout == "cron:own discarded\n", result.stderr
