@@ -12,7 +12,7 @@ MODULES = {
         name: f"runners.{name}"
         for name in ("arq", "celery", "dramatiq", "huey", "rq", "taskiq", "temporal")
     },
-    "redis": "_storage.redis",
+    "redis": "_ledger.redis",
     "rich": "_cli.table",
 }
 

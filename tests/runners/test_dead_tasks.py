@@ -73,6 +73,7 @@ def test_a_worker_on_the_dead_queue_replays_each_once_and_loses_none(fleet):
     fleet.until(lambda: fleet.runs("after") and fleet.runs("dies") > 1)
     fleet.settle()
     assert [fleet.runs(key) for key in ("heals", "after", "dies")] == [2, 1, 2]
+    fleet.until(lambda: fleet.ask("count_dead"))  # a kill before then would lose the task
     fleet.kill_worker(replayer)
     assert fleet.celery("dead", "rerun").startswith("1 of 1")
     fleet.until(lambda: fleet.runs("dies") == 3)
