@@ -47,7 +47,9 @@ def check_every_drop(wire, port, use, count, places=12, **options):
     """Drop the line at seeded places. If the fault matches, the server must not have acted."""
     call(use, Target(wire, wire.serve(whole := Relay(port)), **options))
     seen = set()
-    limits = {0, whole.most - 1, *random.Random(0).sample(range(whole.most), places)}
+    # Several near the end, since a TLS handshake is a few bytes longer or shorter each time.
+    late = (max(whole.most - back, 0) for back in (1, 8, 32))
+    limits = {0, *late, *random.Random(0).sample(range(whole.most), places)}
     for limit in sorted(limits):
         before, relay = count(), Relay(port, limit, reset if limit % 2 else None)
         try:
